@@ -1,0 +1,11 @@
+"""Tells what an artwork depicts, in the terms of Iconclass.
+
+The names in `__all__` are the public interface. Everything else is private and may change.
+"""
+
+from iconcap_edge._captioner import Captioner
+from iconcap_edge._errors import IconcapError, InputError, SetupError
+from iconcap_edge._results import Caption, Subject
+
+__version__ = "0.1.0"
+__all__ = ["Caption", "Captioner", "IconcapError", "InputError", "SetupError", "Subject"]

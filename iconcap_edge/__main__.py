@@ -1,0 +1,3 @@
+from iconcap_edge.cli import main
+
+main()

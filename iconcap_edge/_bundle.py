@@ -1,0 +1,207 @@
+"""The bundle format: a folder of plain files and a manifest that lists them. See docs/models.md."""
+
+import hashlib
+import json
+import math
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, get_args
+
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
+
+from iconcap_edge._errors import SetupError
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+Precision = Literal["fp32", "fp16", "int8"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]  # no way out of the folder
+
+
+class FileRecord(BaseModel):
+    size: int
+    sha256: str
+
+
+class GraphFiles(BaseModel):
+    """One stage at one precision. `recipe` tells how to make `weights` from the checkpoint."""
+
+    precision: Precision
+    device: Literal["any", "cpu", "gpu"] = "any"
+    graph: FileName
+    weights: FileName
+    recipe: FileName
+    gate: dict[str, float] = {}  # what calibration measured against FP32
+
+    def names(self) -> list[str]:
+        return [self.graph, self.weights, self.recipe]
+
+
+class Preprocessing(BaseModel):
+    """Squash to a square of `size`, then (value / 255 - mean) / std per channel."""
+
+    size: PositiveInt
+    resample: Literal["bilinear", "bicubic"]
+    mean: tuple[float, float, float]
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+
+
+class EncoderStage(BaseModel):
+    kind: Literal["siglip"] = "siglip"
+    checkpoint: str  # the hub name or folder that it was exported from
+    checkpoint_revision: str | None = None
+    preprocessing: Preprocessing
+    graphs: list[GraphFiles]
+    known: FileName  # a few inputs with the reference's outputs
+
+
+class Confidence(BaseModel):
+    """Platt scaling: a straight line from the log-odds of evidence to those of being right."""
+
+    slope: PositiveFloat
+    offset: float
+
+    def __call__(self, evidence: float) -> float:
+        evidence = min(max(evidence, 1e-12), 1 - 1e-12)
+        log_odds = self.slope * math.log(evidence / (1 - evidence)) + self.offset
+        return round(0.5 + math.tanh(log_odds / 2) / 2, 4)
+
+
+class SubjectHead(BaseModel):
+    kind: Literal["subjects"] = "subjects"
+    index: FileName
+    vocabulary: FileName
+    subject_confidence: Confidence
+    ancestor_confidence: Confidence
+    min_confidence: float = Field(ge=0, le=1)
+
+
+class Credit(BaseModel):
+    what: str
+    source: str
+    licence: str
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    name: str
+    revision: str = ""
+    vision: EncoderStage
+    head: SubjectHead | None = None
+    credits: list[Credit] = []
+    files: dict[FileName, FileRecord] = {}
+
+    def names(self) -> list[str]:
+        """Every file that a stage refers to."""
+        names = [name for graph in self.vision.graphs for name in graph.names()]
+        names.append(self.vision.known)
+        return names + ([self.head.index, self.head.vocabulary] if self.head else [])
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: Path) -> "Bundle":
+        """Read the manifest. Each other file is checked when it is asked for."""
+        path = folder / MANIFEST
+        try:
+            raw = json.loads(path.read_bytes())
+        except OSError as error:
+            raise _damaged(path, error.strerror or str(error)) from error
+        except (ValueError, RecursionError) as error:
+            raise _damaged(path, f"it is not JSON ({error})") from error
+        version = raw.get("format") if isinstance(raw, dict) else None
+        if not isinstance(version, int) or version < 1:
+            raise _damaged(path, "it states no format version")
+        if version > FORMAT:
+            fault = f"has format {version}, and this iconcap-edge reads up to {FORMAT}"
+            raise SetupError("newer_bundle", f"{path} {fault}; upgrade iconcap-edge")
+        try:
+            manifest = Manifest.model_validate(raw)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise _damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+        if unlisted := set(manifest.names()) - set(manifest.files):
+            raise _damaged(path, f"it has no checksum for {min(unlisted)}")
+        return cls(folder, manifest)
+
+    def file(self, name: str, *, checksum: bool = True) -> Path:
+        """The path of one of the bundle's files, once it has matched the manifest."""
+        path, record = self.folder / name, self.manifest.files[name]
+        try:
+            size = path.stat().st_size
+            if size != record.size:
+                raise _damaged(path, f"it has {size:,} bytes, not {record.size:,}")
+            if checksum and file_sha256(path) != record.sha256:
+                raise _damaged(path, "its checksum differs from the manifest's")
+        except OSError as error:
+            raise _damaged(path, error.strerror or str(error)) from error
+        return path
+
+    def check(self, *, checksum: bool = True) -> None:
+        for name in self.manifest.files:
+            self.file(name, checksum=checksum)
+
+    def copy_files(self, names: list[str], folder: Path) -> None:
+        for name in names:
+            shutil.copyfile(self.file(name), folder / name)
+
+
+def _damaged(path: Path, fault: str) -> SetupError:
+    repair = "copy the bundle again or, for a built-in model, run `iconcap-edge models pull NAME`"
+    return SetupError("damaged_bundle", f"damaged bundle: {path}: {fault}. To repair it, {repair}")
+
+
+def file_sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def seal(folder: Path, manifest: Manifest) -> Bundle:
+    """Write the manifest for the files in `folder`. The revision follows from the contents."""
+    files = {
+        name: FileRecord(size=(folder / name).stat().st_size, sha256=file_sha256(folder / name))
+        for name in sorted(manifest.names())
+    }
+    manifest = manifest.model_copy(update={"files": files})
+    contents = manifest.model_dump_json(exclude={"name", "revision"})
+    manifest.revision = hashlib.sha256(contents.encode()).hexdigest()[:12]
+    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    return Bundle(folder, manifest)
+
+
+@contextmanager
+def new_folder(target: Path) -> Iterator[Path]:
+    """A draft folder that becomes `target` in one step, and only if the block succeeds."""
+    draft = None
+    try:
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise SetupError("output_exists", f"{target} already exists; choose a new folder")
+        place = target.resolve()
+        draft = place.with_name(f".{place.name}.draft-{uuid.uuid4().hex[:8]}")
+        draft.mkdir(parents=True)
+        yield draft
+        for path in draft.iterdir():  # a kiosk's power may be cut at any moment
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+        if place.exists():
+            place.rmdir()
+        draft.rename(place)
+    except OSError as error:
+        message = f"cannot write {target}: {error.strerror or error}"
+        raise SetupError("cannot_write", message) from error
+    finally:
+        if draft:
+            shutil.rmtree(draft, ignore_errors=True)

@@ -1,0 +1,68 @@
+"""Turns the names on a command line into images to read."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from iconcap_edge._errors import InputError, SetupError
+from iconcap_edge._images import Stream, looks_like_image
+
+_log = logging.getLogger("iconcap_edge")
+
+
+def find_images(names: Iterable[str]) -> Iterator[str | Stream | InputError]:
+    """Files as given, `-` as standard input, and folders' images in a stable order."""
+    for name in names:
+        if name == "-":
+            yield Stream(sys.stdin.buffer, "-")
+        elif os.path.isdir(name):  # noqa: PTH112 (pathlib takes "" for the current folder)
+            yield from _folder(name)
+        else:
+            yield name
+
+
+def image_files(names: Iterable[str]) -> list[str]:
+    """For tools that read their images more than once, and need them all."""
+    files = []
+    for found in find_images(names):
+        if isinstance(found, Stream):
+            raise SetupError("bad_setting", "this command reads files and folders, not '-'")
+        if isinstance(found, InputError):
+            raise found
+        files.append(found)
+    return files
+
+
+def _folder(name: str) -> Iterator[str | InputError]:
+    found = skipped = 0
+    for entry in _walk(name, frozenset()):
+        if isinstance(entry, InputError) or looks_like_image(Path(entry)):
+            found += 1
+            yield entry
+        else:
+            skipped += 1
+    if not found:
+        yield InputError("no_images", "the folder holds no images", name)
+    elif skipped:
+        _log.warning("%s: skipped %d file(s) that are not images", name, skipped)
+
+
+def _walk(folder: str, above: frozenset[Path]) -> Iterator[str | InputError]:
+    real = Path(folder).resolve()
+    if real in above:  # a link back up the tree
+        return
+    try:
+        with os.scandir(folder) as scan:
+            entries = sorted(scan, key=lambda entry: entry.name)
+    except OSError as error:
+        yield InputError("unreadable", f"cannot list the folder: {error.strerror}", folder)
+        return
+    for entry in entries:
+        if entry.name.startswith("."):  # hidden, like the "._" twins that macOS leaves on drives
+            continue
+        if os.path.isdir(entry):  # noqa: PTH112 (false, not an error, for a link that loops)
+            yield from _walk(entry.path, above | {real})
+        elif entry.is_symlink() or entry.is_file():
+            yield entry.path

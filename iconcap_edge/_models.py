@@ -1,0 +1,142 @@
+"""Model names, the cache, and the assembly of a built-in model at its first use.
+
+A built-in model ships as a bundle that lacks only its weight files. Its recipes make those.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from iconcap_edge._bundle import MANIFEST, Bundle, new_folder
+from iconcap_edge._errors import SetupError
+from iconcap_edge._progress import track
+from iconcap_edge._weights import Recipe
+
+DEFAULT_MODEL = "iconclass-base"
+SHIPPED = Path(__file__).parent / "shipped"
+
+
+def home() -> Path:
+    # The data folder, as cleaners empty the cache folder and a kiosk cannot fetch its model again.
+    folder = os.environ.get("ICONCAP_EDGE_HOME") or platformdirs.user_data_dir(
+        "iconcap-edge", False
+    )
+    return Path(folder).expanduser()
+
+
+def models_folder() -> Path:
+    return home() / "models"
+
+
+def _bundles_in(folder: Path) -> list[str]:
+    return sorted(path.parent.name for path in folder.glob(f"[!.]*/{MANIFEST}"))
+
+
+def built_in_names() -> list[str]:
+    return _bundles_in(SHIPPED)
+
+
+def shipped(name: str) -> Bundle:
+    """A built-in model as the package holds it, without its weight files."""
+    if name not in built_in_names():
+        known = ", ".join(built_in_names())
+        raise SetupError("model_not_found", f"no built-in model {name!r}; there is: {known}")
+    return Bundle.open(SHIPPED / name)
+
+
+def model_names() -> list[str]:
+    """The built-in models, and the bundles that were copied into the models folder."""
+    return sorted({*built_in_names(), *_bundles_in(models_folder())})
+
+
+def open_model(model: str | os.PathLike[str], *, offline: bool = False) -> Bundle:
+    """The bundle with this name or in this folder. Only a first use touches the network."""
+    if isinstance(model, str) and model in model_names():
+        if (models_folder() / model / MANIFEST).exists():
+            return Bundle.open(models_folder() / model)
+        return install(model, offline=offline)
+    if Path(model).is_dir():
+        return Bundle.open(Path(model))
+    known = ", ".join(model_names())
+    message = f"{os.fspath(model)!r} is neither a model's name ({known}) nor a bundle's folder"
+    raise SetupError("model_not_found", message)
+
+
+def install(name: str, *, offline: bool = False) -> Bundle:
+    """Make sure that the models folder holds this release's version of a built-in model, whole."""
+    source, target = shipped(name), models_folder() / name
+    with _locked(target):
+        if not _is_whole(target, source.manifest.revision):
+            for stale in target.parent.glob(f".*{name}.new*"):  # left by a killed run
+                shutil.rmtree(stale)
+            fresh = target.with_name(f".{name}.new")
+            _assemble(source, fresh, offline)
+            if target.exists():
+                target.rename(target.with_name(f".{name}.new-replaced"))
+            fresh.rename(target)
+            shutil.rmtree(target.with_name(f".{name}.new-replaced"), ignore_errors=True)
+    return Bundle.open(target)
+
+
+def pull(name: str, output: Path) -> None:
+    """Write a copy of a built-in model that needs nothing else."""
+    with new_folder(output) as draft:
+        bundle = install(name)
+        bundle.copy_files(list(bundle.manifest.files), draft)
+        shutil.copyfile(bundle.folder / MANIFEST, draft / MANIFEST)
+
+
+@contextmanager
+def _locked(target: Path) -> Iterator[None]:
+    from filelock import FileLock
+
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(target.with_name(f".{target.name}.lock")):
+            yield
+    except OSError as error:
+        cause = f"{error.strerror or error}. ICONCAP_EDGE_HOME moves the models elsewhere"
+        raise SetupError("cannot_write", f"cannot write to {target.parent}: {cause}") from error
+
+
+def _is_whole(folder: Path, revision: str) -> bool:
+    try:
+        bundle = Bundle.open(folder)
+        bundle.check()
+    except SetupError:
+        return False
+    return bundle.manifest.revision == revision
+
+
+def _assemble(source: Bundle, target: Path, offline: bool) -> None:
+    from iconcap_edge import _hub
+
+    manifest, vision = source.manifest, source.manifest.vision
+    if offline or _hub.is_offline():
+        raise SetupError(
+            "offline",
+            f"{manifest.name} is not on this machine, and offline mode forbids fetching it. On "
+            f"another machine run `iconcap-edge models pull {manifest.name} -o DIR`, then copy "
+            f"DIR to {target.with_name(manifest.name)} or pass it as the model",
+        )
+    recipes = {g.weights: Recipe.load(source.file(g.recipe)) for g in vision.graphs}
+    steps = [(file, name) for file, recipe in recipes.items() for name in recipe.steps]
+    shapes = {k: v for file, name in steps for k, v in recipes[file].steps[name].sources.items()}
+    partial = target.with_name(f".{manifest.name}-{manifest.revision}.partial")
+    read = _hub.fetch_tensors(vision.checkpoint, vision.checkpoint_revision, shapes, partial)
+
+    with new_folder(target) as draft:
+        source.copy_files([name for name in manifest.files if name not in recipes], draft)
+        shutil.copyfile(source.folder / MANIFEST, draft / MANIFEST)
+        for file, name in track(steps, f"Assembling {manifest.name}"):
+            with (draft / file).open("ab") as weights:
+                weights.write(bytes(recipes[file].steps[name].offset - weights.tell()))
+                weights.write(recipes[file].make(name, read).data)
+        partial.unlink()
+        if not _is_whole(draft, manifest.revision):
+            fault = f"the weights fetched from {vision.checkpoint} do not match their checksums"
+            raise SetupError("wrong_weights", f"{fault}; they were discarded, so try again")

@@ -1,0 +1,142 @@
+"""The head of the default model: from an embedding to ranked Iconclass subjects.
+
+docs/subjects.md explains the method.
+"""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from iconcap_edge._bundle import Bundle
+from iconcap_edge._errors import SetupError
+from iconcap_edge._policy import Policy
+from iconcap_edge._results import Subject
+from iconcap_edge._vocabulary import Vocabulary, uri
+from iconcap_edge._weights import Array
+
+_CANDIDATES = 64  # the likeliest notations, which are ranked with their relatives' support
+_SURE = 0.75  # the least confidence at which an ancestor stands in for a doubtful subject
+_SCENE = re.compile(r"[789]|11[CDFHIU]")  # stories and holy persons: a work shows one of them
+_DIVISION = re.compile(r"[1-9]\d?")  # too broad to rank: "Nature", "New Testament"
+_FIT_FOR_A_WALL = re.compile(
+    r"[79]\d|...+"
+)  # "New Testament" is; "material aspects of life" is not
+
+
+class SubjectIndex:
+    """Holds nothing that changes, so threads may share it."""
+
+    def __init__(self, bundle: Bundle, policy: Policy) -> None:
+        head = bundle.manifest.head
+        if head is None:
+            message = f"{bundle.folder} has no subject index; `iconcap-edge index` adds one"
+            raise SetupError("incomplete_bundle", message)
+        self._head, self._policy = head, policy
+        self._threshold = (
+            head.min_confidence if policy.min_confidence is None else policy.min_confidence
+        )
+        self._vocabulary = Vocabulary.load(bundle.file(head.vocabulary))
+        self._notations = list(self._vocabulary.entries)
+
+        index = load_file(bundle.file(head.index))
+        # A row per notation that can be recognised, then a few rows that stand for "no subject".
+        self._vectors: Array = index["vectors"].astype(np.float32)
+        self._vectors *= index["steps"][:, None]
+        self._bias: Array = index["bias"]
+        # (notation rows, depth): places in the vocabulary, from the row's own up; padded with -1.
+        self._lineages: Array = index["lineages"]
+        # Per place in the vocabulary: how alike two notations are that meet there, from 0 to 1.
+        self._likeness: Array = index["likeness"]
+        own = (self._notations[place] for place in self._lineages[:, 0])
+        self._listable = np.flatnonzero(
+            [policy.allows(n) and not _DIVISION.fullmatch(n) for n in own]
+        )
+
+    def subjects(self, embedding: Array, top: int) -> list[Subject]:
+        """The `top` best and all accepted subjects; after them, an ancestor that stands in."""
+        # Not `@`: BLAS would wake threads of its own, which then spin on the encoder's cores.
+        logits = np.einsum("ij,j->i", self._vectors, embedding) + self._bias
+        odds = np.exp(logits.astype(np.float64) - logits.max())
+        probabilities = (odds / odds.sum())[: len(self._lineages)]
+
+        subjects: list[Subject] = []
+        stand_in: list[Subject] = []
+        for row, evidence in self._ranked(probabilities):
+            confidence = self._head.subject_confidence(evidence)
+            if len(subjects) >= top and confidence < self._threshold:
+                break
+            subject = self._subject(self._lineages[row, 0], confidence, subjects)
+            if not subjects and not subject.accepted:
+                stand_in = self._stand_in(row, probabilities)
+            if not stand_in or subject.notation != stand_in[0].notation:
+                subjects.append(subject)
+        return subjects + stand_in
+
+    def _ranked(self, probabilities: Array) -> Iterator[tuple[int, float]]:
+        """Rows with their evidence, which never rises.
+
+        A scene's probability is spread over its many variants, so each notation also counts that
+        of its relatives, by their likeness. Once counted, it is spent: the next is another subject.
+        """
+        order = self._listable[np.argsort(-probabilities[self._listable])]
+        rows, rest = order[:_CANDIDATES], order[_CANDIDATES:]
+        likeness = self._pairwise_likeness(rows)
+        own, unspent = probabilities[rows], probabilities[rows]
+        waiting = np.ones(len(rows), bool)
+        least = 1.0
+        for _ in rows:
+            evidence = np.where(waiting, np.cbrt((likeness * unspent).sum(axis=1) ** 2 * own), -1)
+            best = int(evidence.argmax())
+            least = float(evidence[best])
+            yield rows[best], least
+            waiting[best], unspent = False, unspent * (1 - likeness[best])
+        for row in rest:
+            yield row, min(least, float(probabilities[row]))
+
+    def _pairwise_likeness(self, rows: Array) -> Array:
+        """(rows, rows): the likeness at each pair's nearest common ancestor."""
+        lineages = self._lineages[rows]
+        depths = (lineages >= 0).sum(axis=1, keepdims=True)
+        # From the division down, so that common ancestors share a column. The padding stays last.
+        paths = np.take_along_axis(lineages, depths - 1 - np.arange(lineages.shape[1]), axis=1).T
+        at_level = np.where(paths < 0, 0, self._likeness[paths])
+        likeness: Array = ((paths[:, :, None] == paths[:, None]) * at_level[:, None]).max(axis=0)
+        np.fill_diagonal(likeness, 1)
+        return likeness
+
+    def _stand_in(self, doubtful: int, probabilities: Array) -> list[Subject]:
+        """The nearest ancestor of a row that is sure, if there is one."""
+        depth = self._lineages.shape[1]
+        for place in self._lineages[doubtful, 1:]:
+            if place < 0 or not _FIT_FOR_A_WALL.fullmatch(self._notations[place]):
+                break
+            mass = float(probabilities[np.flatnonzero(self._lineages == place) // depth].sum())
+            confidence = self._head.ancestor_confidence(mass)
+            if confidence >= max(_SURE, self._threshold):
+                return [self._subject(place, confidence, [])]
+        return []
+
+    def _subject(self, place: int, confidence: float, better: list[Subject]) -> Subject:
+        notation = self._notations[place]
+        is_accepted = confidence >= self._threshold and not any(
+            other.accepted and self._clash(notation, other.notation) for other in better
+        )
+        return Subject(
+            notation=notation,
+            text=self._policy.reword(self._vocabulary.wall_text(notation, self._policy.language)),
+            confidence=confidence,
+            accepted=is_accepted,
+            uri=uri(notation),
+        )
+
+    def _clash(self, one: str, other: str) -> bool:
+        """Whether a caption that named both would repeat or contradict itself."""
+        vocabulary = self._vocabulary
+        return (
+            one in vocabulary.lineage(other)
+            or other in vocabulary.lineage(one)
+            or bool(_SCENE.match(one) and _SCENE.match(other))
+            or vocabulary.wall_text(one, "en") == vocabulary.wall_text(other, "en")
+        )

@@ -1,0 +1,82 @@
+"""`iconcap-edge caption`."""
+
+import sys
+from contextlib import nullcontext
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from iconcap_edge._captioner import DEFAULT_TOP, Captioner
+from iconcap_edge._errors import InputError
+from iconcap_edge._inputs import find_images
+from iconcap_edge._outputs import as_json, as_text, new_text_file, printable
+from iconcap_edge._vocabulary import LANGUAGES
+from iconcap_edge.cli._options import DEFAULT_MODEL, Model, Threads
+
+app = typer.Typer()
+_SOME_INPUTS_FAILED = 1
+
+
+class _Format(str, Enum):
+    text = "text"
+    jsonl = "jsonl"
+
+
+@app.command()
+def caption(
+    inputs: Annotated[
+        list[str],
+        typer.Argument(metavar="INPUT...", help="Files, folders, or - for standard input."),
+    ],
+    model: Model = DEFAULT_MODEL,
+    backend: Annotated[str, typer.Option(metavar="auto|cpu", help="Where it runs.")] = "auto",
+    precision: Annotated[
+        str, typer.Option(metavar="auto|fp32|fp16|int8", help="auto is the fastest there is.")
+    ] = "auto",
+    threads: Threads = None,
+    offline: Annotated[bool, typer.Option("--offline", help="Never fetch a model.")] = False,
+    language: Annotated[
+        str, typer.Option(metavar="CODE", help=f"One of {', '.join(LANGUAGES)}.")
+    ] = "en",
+    top: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help=f"List this many subjects. Default: {DEFAULT_TOP}, in jsonl only."
+        ),
+    ] = None,
+    min_confidence: Annotated[
+        float | None,
+        typer.Option(min=0, max=1, help="Accept subjects from here on. Default: the model's."),
+    ] = None,
+    output_format: Annotated[_Format, typer.Option("--format")] = _Format.text,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="A new file to write.")
+    ] = None,
+) -> None:
+    """Print what each image depicts."""
+    failed = False
+    with (
+        Captioner(
+            model,
+            backend=backend,
+            precision=precision,
+            language=language,
+            threads=threads,
+            top=top or DEFAULT_TOP,
+            min_confidence=min_confidence,
+            offline=offline,
+        ) as captioner,
+        new_text_file(output) if output else nullcontext(sys.stdout) as out,
+    ):
+        for result in captioner._caption_all(find_images(inputs)):
+            if isinstance(result, InputError):
+                failed = True
+                print(f"error: {printable(str(result))}", file=sys.stderr)
+            if output_format is _Format.jsonl:
+                print(as_json(result), file=out, flush=True)
+            elif not isinstance(result, InputError):
+                print(as_text(result, with_subjects=top is not None), file=out, flush=True)
+    if failed:
+        raise typer.Exit(_SOME_INPUTS_FAILED)

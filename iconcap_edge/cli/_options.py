@@ -1,0 +1,38 @@
+"""What the commands share. Every command's module loads for `--help`, so this stays light."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from iconcap_edge._errors import SetupError
+from iconcap_edge._models import DEFAULT_MODEL
+
+__all__ = ["DEFAULT_MODEL", "Model", "OutputFolder", "Threads", "needs_extra"]
+
+Model = Annotated[
+    str, typer.Option(metavar="NAME|DIR", help="A model's name or a bundle's folder.")
+]
+OutputFolder = Annotated[
+    Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder to write.")
+]
+Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads. Default: one per core.")]
+
+
+@contextmanager
+def needs_extra(extra: str, *imported_later: str) -> Iterator[None]:
+    """Around a tool's imports: a missing package becomes the command that installs it."""
+    try:
+        for name in imported_later:
+            if find_spec(name) is None:
+                raise ModuleNotFoundError(name=name)
+        yield
+    except ModuleNotFoundError as error:
+        raise SetupError(
+            "missing_extra",
+            f"this command needs {error.name}, from the {extra!r} extra. "
+            f"In a clone of iconcap-edge, run: pip install '.[{extra}]'",
+        ) from error
