@@ -1,0 +1,1 @@
+"""Reference models to ONNX bundles, checked on the way. Private: use the commands."""

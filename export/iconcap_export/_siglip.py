@@ -1,0 +1,98 @@
+"""A SigLIP checkpoint to an FP32 bundle, checked against transformers."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from safetensors.numpy import save
+
+from iconcap_edge._bundle import (
+    Bundle,
+    Credit,
+    EncoderStage,
+    Manifest,
+    Preprocessing,
+    file_sha256,
+    new_folder,
+    seal,
+)
+from iconcap_edge._encoder import Encoder
+from iconcap_edge._errors import SetupError
+from iconcap_edge._models import built_in_names, shipped
+from iconcap_edge._weights import Array
+from iconcap_edge.backends import open_backend
+from iconcap_export._samples import flowers, sailing_ship
+from iconcap_export._siglip_graph import build_vision_tower
+from iconcap_train._siglip import VisionTower
+
+_MAX_DIFFERENCE = 1e-4  # in any component of an embedding of length 1
+_KNOWN = "vision.known.safetensors"
+
+
+def export_siglip(checkpoint: str, revision: str | None, output: Path) -> float:
+    """Returns the largest difference from transformers that the check saw."""
+    with new_folder(output) as draft:
+        tower = VisionTower(checkpoint, revision)
+        settings = _preprocessing(tower.processor, tower.model.config.image_size)
+        graph = build_vision_tower(tower.model.config, tower.weights()).save(
+            draft, "vision", "fp32"
+        )
+
+        size, resample = (settings.size,) * 2, Image.Resampling[settings.resample.upper()]
+        images = [image.resize(size, resample) for image in (sailing_ship(), flowers())]
+        pixels = np.stack([np.asarray(image) for image in images])
+        expected = tower.embed([tower.pixel_values(image) for image in images])
+        (draft / _KNOWN).write_bytes(save({"pixels": pixels, "embeddings": expected}))
+
+        stage = EncoderStage(
+            checkpoint=checkpoint,
+            checkpoint_revision=revision,
+            preprocessing=settings,
+            graphs=[graph],
+            known=_KNOWN,
+        )
+        licence = "that of the checkpoint" if Path(checkpoint).is_dir() else "see its model card"
+        credit = Credit(what="vision tower", source=checkpoint, licence=licence)
+        manifest = Manifest(name=output.resolve().name, vision=stage, credits=[credit])
+        _adopt_shipped_index(manifest, draft)
+        difference = _check(seal(draft, manifest), pixels, expected)
+    return difference
+
+
+def _preprocessing(processor: Any, size: int) -> Preprocessing:
+    resample = Image.Resampling(processor.resample).name.lower()
+    is_square = (processor.size.get("height"), processor.size.get("width")) == (size, size)
+    if not is_square or resample not in ("bilinear", "bicubic"):
+        message = f"its image processor must squash to {size} x {size}, bilinear or bicubic"
+        raise SetupError("unsupported_model", message)
+    return Preprocessing.model_validate(
+        {
+            "size": size,
+            "resample": resample,
+            "mean": processor.image_mean,
+            "std": processor.image_std,
+        }
+    )
+
+
+def _adopt_shipped_index(manifest: Manifest, folder: Path) -> None:
+    """If these are a built-in model's very weights, its subject index fits them."""
+    weights = manifest.vision.graphs[0].weights
+    checksum = file_sha256(folder / weights)
+    for bundle in map(shipped, built_in_names()):
+        head, record = bundle.manifest.head, bundle.manifest.files.get(weights)
+        if head and record and record.sha256 == checksum:
+            bundle.copy_files([head.index, head.vocabulary], folder)
+            manifest.head, manifest.credits = head, bundle.manifest.credits
+
+
+def _check(bundle: Bundle, pixels: Array, expected: Array) -> float:
+    with closing(Encoder(bundle, open_backend("cpu", None), "fp32")) as encoder:
+        together, alone = encoder.embed(list(pixels)), encoder.embed([pixels[-1]])
+    difference = float(np.abs(np.concatenate([together - expected, alone - expected[-1]])).max())
+    if not difference <= _MAX_DIFFERENCE:
+        message = f"the graph differs from transformers by {difference:.2g}. Nothing was written"
+        raise SetupError("export_differs", message)
+    return difference

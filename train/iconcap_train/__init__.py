@@ -1,0 +1,1 @@
+"""PyTorch reference models and the subject index. Private: use the commands."""

@@ -1,0 +1,38 @@
+"""`iconcap-edge index`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from iconcap_edge._inputs import image_files
+from iconcap_edge._models import home, open_model
+from iconcap_edge.cli._options import DEFAULT_MODEL, Model, OutputFolder, needs_extra
+
+app = typer.Typer()
+
+
+@app.command()
+def index(
+    images: Annotated[list[str], typer.Argument(help="Files or folders of typical artworks.")],
+    counts: Annotated[
+        list[Path],
+        typer.Option(
+            exists=True,
+            dir_okay=False,
+            metavar="CSV",
+            help="A collection's uses per notation (columns: notation, count). May be repeated.",
+        ),
+    ],
+    output: OutputFolder,
+    model: Model = DEFAULT_MODEL,
+    size: Annotated[int, typer.Option(min=1, help="How many of the most used notations.")] = 8500,
+) -> None:
+    """Write a copy of a model with a new index of Iconclass subjects."""
+    with needs_extra("train"):
+        from iconcap_train._index import build_index
+
+    home().mkdir(parents=True, exist_ok=True)
+    cache = home() / "text-embeddings.sqlite"
+    notations = build_index(open_model(model), counts, image_files(images), size, cache, output)
+    print(f"Wrote {output}, with {notations:,} notations")

@@ -1,0 +1,102 @@
+"""SigLIP as transformers runs it: the reference that every graph is held against."""
+
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+
+from iconcap_edge._encoder import unit
+from iconcap_edge._errors import SetupError
+from iconcap_edge._progress import track
+from iconcap_edge._weights import Array
+
+_TEXT_BATCH = 16
+
+
+def _load(kind: Any, checkpoint: str, revision: str | None, **options: Any) -> Any:
+    # Loading one tower of a two-tower checkpoint would list the other's weights as unexpected.
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        return kind.from_pretrained(checkpoint, revision=revision, **options)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise SetupError("model_not_found", f"cannot load {checkpoint}: {error}") from error
+
+
+def _load_model(kind: Any, checkpoint: str, revision: str | None) -> Any:
+    found = _load(transformers.AutoConfig, checkpoint, revision).model_type
+    if found not in ("siglip", "siglip_vision_model"):
+        message = f"{checkpoint} is a {found} model, not a SigLIP of fixed resolution"
+        raise SetupError("unsupported_model", message)
+    model, report = _load(kind, checkpoint, revision, dtype=torch.float32, output_loading_info=True)
+    if report["missing_keys"]:  # transformers would fill them with random values
+        raise SetupError("wrong_weights", f"{checkpoint} lacks {min(report['missing_keys'])}")
+    return model.eval()
+
+
+class VisionTower:
+    """Eager PyTorch FP32 behind the checkpoint's own image processor."""
+
+    def __init__(self, checkpoint: str, revision: str | None = None) -> None:
+        self.model = _load_model(transformers.SiglipVisionModel, checkpoint, revision)
+        self.processor = _load(transformers.AutoImageProcessor, checkpoint, revision)
+
+    def weights(self) -> dict[str, Array]:
+        """By their names in a two-tower checkpoint."""
+        return {
+            "vision_model." + name.removeprefix("vision_model."): tensor.numpy()
+            for name, tensor in self.model.state_dict().items()
+        }
+
+    def pixel_values(self, image: Image.Image) -> Array:
+        values: Array = self.processor(images=image, return_tensors="pt").pixel_values[0].numpy()
+        return values
+
+    @torch.inference_mode()
+    def embed(self, batch: Sequence[Array]) -> Array:
+        values = torch.from_numpy(np.stack(batch))
+        return unit(self.model(pixel_values=values).pooler_output.numpy())
+
+
+class TextTower:
+    """Embeds prompts, and remembers them in `cache`: a full index takes 40 minutes on 2 cores."""
+
+    def __init__(self, checkpoint: str, revision: str | None, cache: Path) -> None:
+        model = _load_model(transformers.SiglipModel, checkpoint, revision)
+        self._tower = model.text_model
+        self._tokenizer = _load(transformers.AutoTokenizer, checkpoint, revision)
+        self._cache, self._key = cache, f"{checkpoint}@{revision}"
+        self.logit_scale = float(model.logit_scale.detach().exp())
+
+    def embed(self, prompts: Sequence[str]) -> Array:
+        prompts = [prompt.lower() for prompt in prompts]  # as it was trained
+        with closing(sqlite3.connect(self._cache)) as cache:
+            cache.execute("CREATE TABLE IF NOT EXISTS vectors (model, prompt, vector)")
+            stored = cache.execute("SELECT prompt, vector FROM vectors WHERE model=?", [self._key])
+            known = {prompt: np.frombuffer(vector, "<f4") for prompt, vector in stored}
+            missing = [prompt for prompt in dict.fromkeys(prompts) if prompt not in known]
+            for start in track(range(0, len(missing), _TEXT_BATCH), "Embedding texts"):
+                batch = missing[start : start + _TEXT_BATCH]
+                known.update(zip(batch, self._run(batch), strict=True))
+                with cache:
+                    rows = [(self._key, prompt, known[prompt].tobytes()) for prompt in batch]
+                    cache.executemany("INSERT INTO vectors VALUES (?, ?, ?)", rows)
+        return np.stack([known[prompt] for prompt in prompts])
+
+    @torch.inference_mode()
+    def _run(self, prompts: list[str]) -> Array:
+        # It pools the last place, so the padding is part of a text.
+        tokens = self._tokenizer(
+            prompts,
+            padding="max_length",
+            max_length=self._tower.config.max_position_embeddings,
+            truncation=True,
+            return_tensors="pt",
+        )
+        return unit(self._tower(input_ids=tokens.input_ids).pooler_output.numpy())
