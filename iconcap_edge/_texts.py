@@ -52,7 +52,7 @@ def wall_text(notation: str, text: str, english: str) -> str:
     subject, variant = _split_variant(text)
     english_subject, english_variant = _split_variant(english)
     name = _name(notation, subject, english_subject) or _tidy(subject) or _tidy(text)
-    name = re.sub(r"""^(['"])([^'"]+)\1$""", r"\2", name)
+    name = re.sub(r"""^(['"])([^'"]+)\1$""", r"\2", name).strip()
     if _FEMININE.search(english_variant):  # without it, a queen would be labelled "king"
         variant = _COMMA.split(_headline(_SUBDIVISION.split(variant)[0].split("~")[0]))[0]
         return f"{name} ({variant})" if variant else name
@@ -90,6 +90,8 @@ def _headline(text: str) -> str:
     text = _IN_GENERAL.sub("", _tidy(_EXPLANATION.split(text)[0]))
     while hedge := _HEDGE.search(text):
         before = text[: hedge.start()]
+        if not hedge[0].startswith(","):  # ", Christ usually tied to a column" goes as a whole
+            before = re.sub(r",(?: \S+){1,2}$", "", before)
         interrupts_sentence = hedge[1] and len(before.split()) < 3
         text = before + text[hedge.end() :] if interrupts_sentence else before
     return _tidy(text)

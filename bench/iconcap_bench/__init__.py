@@ -1,0 +1,1 @@
+"""Speed and quality, measured beside PyTorch. Private: use the commands."""

@@ -1,0 +1,64 @@
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from iconcap_bench._labels import Example, read_labels
+from iconcap_bench._quality import quality
+from iconcap_edge import SetupError, Subject
+
+
+def result(confidence, *notations):
+    fields = {"text": "", "confidence": confidence, "accepted": confidence > 0.5, "uri": ""}
+    return SimpleNamespace(subjects=[Subject(notation=n, **fields) for n in notations])
+
+
+def test_quality_by_the_yardstick():
+    examples = [Example("", ("73A5",), catalogued=True), *[Example("", ("73A5",))] * 3]
+    results = [
+        result(0.95, "73A52"),
+        result(0.65, "73A", "73A5"),  # a parent is a miss
+        result(0.25, "73A6"),  # so is a sibling
+        result(0.25, *["25H"] * 5, "73A5"),  # and the sixth
+    ]
+    found = quality(examples, results)
+    assert (found["top1"], found["top5"]) == (0.25, 0.5)
+    assert found["catalogued"] == {"images": 1, "top1": 1, "top5": 1}
+    assert (found["accepted"], found["hits_of_accepted"]) == (0.5, 0.5)
+    assert found["calibration_error"] == pytest.approx((0.05 + 0.65 + 0.5) / 4)
+    assert found["curve"][-1] == {"threshold": 0.8, "accepted": 0.25, "hits_of_accepted": 1}
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("{", "line 2"),
+        ('{"file": "a.jpg", "accept": "73A5"}', "must be a list"),
+        ('{"file": "a.jpg", "accept": [""]}', "everything a hit"),
+        ('{"file": "a.jpg", "accept": ["73A5"]}', "no file .*a.jpg"),
+        ("", "lists no images"),
+    ],
+)
+def test_bad_labels_name_the_cause(tmp_path, line, cause):
+    (tmp_path / "labels.jsonl").write_text(f"\n{line}\n")
+    with pytest.raises(SetupError, match=cause):
+        read_labels(tmp_path / "labels.jsonl")
+
+
+def test_the_command_measures_both_sides_on_equal_work(cli, tiny_bundle, pictures, tmp_path):
+    rows = [{"file": str(file), "accept": list("1234567")} for file in pictures.iterdir()]
+    (tmp_path / "labels.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    options = ("--model", tiny_bundle.folder, "--precision", "fp32", "--precision", "int8")
+    done = cli("bench", tmp_path / "labels.jsonl", *options, "-o", tmp_path / "bench.json")
+    assert done.returncode == 0, done.stderr
+    assert "| Top-5 " in done.stdout and "iconcap-edge int8" in done.stdout
+
+    report = json.loads((tmp_path / "bench.json").read_text())
+    pytorch, fp32, int8 = report["results"]
+    assert report["images"] == 16 and {"torch", "onnxruntime"} <= set(report["versions"])
+    assert fp32["mean_cosine"] > 0.9999 and 0.99 < int8["mean_cosine"] < fp32["mean_cosine"]
+    assert int8["speed_up"] == pytest.approx(
+        pytorch["latency_ms"]["p50"] / int8["latency_ms"]["p50"]
+    )
+    assert int8["peak_memory_mb"] < pytorch["peak_memory_mb"]
+    assert int8["quality"]["top1"] == 1

@@ -1,0 +1,148 @@
+"""Real models for the tests: a tiny seeded SigLIP, and the default model from the hub."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from PIL import Image
+
+from iconcap_edge import Captioner, SetupError
+from iconcap_edge._bundle import Bundle
+from iconcap_edge._models import DEFAULT_MODEL, install
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+def pytest_sessionfinish(session):
+    """Under `.ci/run` everything that the tests need is there, so a skip hides a fault."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(request):
+    """A models folder of the tests' own. It is kept, to spare the next run the download."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ICONCAP_EDGE_HOME", str(request.config.cache.mkdir("home")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = ROOT.parent / "shared"
+    if not folder.is_dir():
+        pytest.skip("needs the artworks and counts in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sample():
+    return ROOT / "docs" / "sample.jpg"
+
+
+@pytest.fixture(scope="session")
+def default_bundle(home):
+    try:
+        return install(DEFAULT_MODEL)
+    except SetupError as error:
+        if error.code not in ("download_failed", "offline"):
+            raise
+        pytest.skip(f"needs SigLIP 2 from the hub: {error}")
+
+
+@pytest.fixture(scope="session")
+def captioner(default_bundle):
+    with Captioner() as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def cli():
+    def run(*arguments, env=None, stdin=b""):
+        done = subprocess.run(
+            [sys.executable, "-m", "iconcap_edge", *map(str, arguments)],
+            input=stdin,
+            capture_output=True,
+            env=os.environ | (env or {}),
+        )
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        assert "Traceback" not in done.stderr or "--debug" in arguments, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def pictures(tmp_path_factory):
+    """Sixteen different small pictures."""
+    folder, chance = tmp_path_factory.mktemp("pictures"), np.random.default_rng(0)
+    for number in range(16):
+        blocks = Image.fromarray(chance.integers(0, 256, (3, 3, 3), np.uint8))
+        blocks.resize((60, 44), Image.Resampling.BILINEAR).save(folder / f"{number:02}.png")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint(tmp_path_factory):
+    """Both towers of a seeded SigLIP, saved as the hub holds them."""
+    import tokenizers
+    import torch
+    import transformers
+
+    folder = tmp_path_factory.mktemp("checkpoint")
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4}
+    text = {"vocab_size": 128, "num_hidden_layers": 1, "bos_token_id": 0, "eos_token_id": 0}
+    vision = {"image_size": 32, "patch_size": 8, "num_hidden_layers": 3}
+    torch.manual_seed(0)
+    config = transformers.SiglipConfig(text_config=sizes | text, vision_config=sizes | vision)
+    model = transformers.SiglipModel(config)
+    with torch.no_grad():
+        for parameter in model.parameters():  # biases and norms too, so that each one matters
+            parameter += 0.05 * torch.randn_like(parameter)
+        model.logit_scale.fill_(3)
+    model.save_pretrained(folder)
+    transformers.SiglipImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    letters = tokenizers.models.BPE({chr(code): code for code in range(128)}, [], unk_token="?")
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizers.Tokenizer(letters), pad_token="\0"
+    ).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tiny_checkpoint, tmp_path_factory):
+    from iconcap_export._siglip import export_siglip
+
+    folder = tmp_path_factory.mktemp("bundles") / "encoder"
+    export_siglip(str(tiny_checkpoint), None, folder)
+    return Bundle.open(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_bundle(tiny_encoder, pictures, tmp_path_factory):
+    """Made by the same three steps as the default model."""
+    from iconcap_calibration._calibrate import calibrate
+    from iconcap_train._index import build_index
+
+    folder = tmp_path_factory.mktemp("bundles")
+    notations = ["73A52", "73A522", "73B57", "25H213", "25I1", "34B11", "46C24", "31D14", "32B32"]
+    counts = folder / "counts.csv"
+    counts.write_text("notation,count\n" + "".join(f"{n},5\n" for n in notations))
+    files = sorted(map(str, pictures.iterdir()))
+    lower = calibrate(tiny_encoder, files, ["fp16", "int8"], 0, folder / "lower")
+    build_index(lower, [counts], files, 100, folder / "texts.sqlite", folder / "tiny")
+    return Bundle.open(folder / "tiny")
+
+
+@pytest.fixture(scope="session")
+def json_lines():
+    return lambda text: [json.loads(line) for line in text.splitlines()]

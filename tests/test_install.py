@@ -1,0 +1,54 @@
+"""Installs as a user would, outside the checkout. `.ci/run install` runs these."""
+
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.install
+ROOT = Path(__file__).parent.parent
+
+
+def output_of(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def check_install(python, requirement, folder, sample):
+    output_of(python, "-m", "venv", folder / "venv")
+    programs = folder / "venv" / "bin"
+    output_of(programs / "pip", "install", requirement, cwd=folder)
+    files = [path for path in (folder / "venv").rglob("*") if not path.is_symlink()]
+    assert sum(path.stat().st_size for path in files) < 400e6
+    assert "torch" not in output_of(programs / "pip", "list")
+
+    options = {"cwd": folder, "env": os.environ | {"ICONCAP_EDGE_HOME": str(folder / "home")}}
+    command = programs / "iconcap-edge"
+    assert output_of(command, "caption", sample, **options) == f"{sample}: sailing-ship\n"
+    for extra, *arguments in [
+        ("bench", "bench", sample),
+        ("calibration", "calibrate", sample, "-o", "out"),
+        ("export", "export", "siglip", "-o", "out"),
+        ("train", "index", sample, "--counts", sample, "-o", "out"),
+    ]:
+        done = subprocess.run([command, *arguments], capture_output=True, text=True, **options)
+        assert done.returncode == 2 and f"pip install '.[{extra}]'" in done.stderr
+
+
+def test_a_wheel_on_python_3_10(tmp_path, sample):
+    python = os.environ.get("PYTHON_3_10")
+    if not python:
+        pytest.skip("needs PYTHON_3_10, the path of a Python 3.10")
+    assert output_of(python, "--version").startswith("Python 3.10.")
+    output_of(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
+    assert all(name.startswith("iconcap_") for name in zipfile.ZipFile(wheel).namelist())
+    check_install(python, wheel, tmp_path, sample)
+
+
+def test_a_git_url(tmp_path, sample):
+    check_install(sys.executable, f"git+{ROOT.as_uri()}", tmp_path, sample)
