@@ -3,6 +3,7 @@
 A built-in model ships as a bundle that lacks only its weight files. Its recipes make those.
 """
 
+import logging
 import os
 import shutil
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from iconcap_edge._bundle import MANIFEST, Bundle, new_folder
 from iconcap_edge._errors import SetupError
 from iconcap_edge._progress import track
 from iconcap_edge._weights import Recipe
+
+_log = logging.getLogger("iconcap_edge")
 
 DEFAULT_MODEL = "iconclass-base"
 SHIPPED = Path(__file__).parent / "shipped"
@@ -70,15 +73,20 @@ def install(name: str, *, offline: bool = False) -> Bundle:
     """Make sure that the models folder holds this release's version of a built-in model, whole."""
     source, target = shipped(name), models_folder() / name
     with _locked(target):
-        if not _is_whole(target, source.manifest.revision):
+        installed = _revision_if_whole(target)
+        if installed != source.manifest.revision:
             for stale in target.parent.glob(f".*{name}.new*"):  # left by a killed run
                 shutil.rmtree(stale)
-            fresh = target.with_name(f".{name}.new")
+            fresh, old = target.with_name(f".{name}.new"), target.with_name(f".{name}.new-replaced")
             _assemble(source, fresh, offline)
-            if target.exists():
-                target.rename(target.with_name(f".{name}.new-replaced"))
+            kept = target.with_name(f"{name}-{installed}")
+            if installed and not kept.exists():  # it may be the user's own calibration
+                _log.warning("the earlier %s is kept as %s", name, kept)
+                target.rename(kept)
+            elif target.exists():
+                target.rename(old)
             fresh.rename(target)
-            shutil.rmtree(target.with_name(f".{name}.new-replaced"), ignore_errors=True)
+            shutil.rmtree(old, ignore_errors=True)
     return Bundle.open(target)
 
 
@@ -103,13 +111,13 @@ def _locked(target: Path) -> Iterator[None]:
         raise SetupError("cannot_write", f"cannot write to {target.parent}: {cause}") from error
 
 
-def _is_whole(folder: Path, revision: str) -> bool:
+def _revision_if_whole(folder: Path) -> str | None:
     try:
         bundle = Bundle.open(folder)
         bundle.check()
     except SetupError:
-        return False
-    return bundle.manifest.revision == revision
+        return None
+    return bundle.manifest.revision
 
 
 def _assemble(source: Bundle, target: Path, offline: bool) -> None:
@@ -137,6 +145,6 @@ def _assemble(source: Bundle, target: Path, offline: bool) -> None:
                 weights.write(bytes(recipes[file].steps[name].offset - weights.tell()))
                 weights.write(recipes[file].make(name, read).data)
         partial.unlink()
-        if not _is_whole(draft, manifest.revision):
+        if not _revision_if_whole(draft):
             fault = f"the weights fetched from {vision.checkpoint} do not match their checksums"
             raise SetupError("wrong_weights", f"{fault}; they were discarded, so try again")

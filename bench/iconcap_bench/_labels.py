@@ -28,6 +28,9 @@ def read_labels(path: Path) -> list[Example]:
         if line.strip():
             try:
                 examples.append(_example(json.loads(line), path.parent))
+            except json.JSONDecodeError as error:
+                fault = f"each line must be one JSON object ({error.msg}, column {error.colno})"
+                raise SetupError("bad_labels", f"{path}, line {number}: {fault}") from error
             except (ValueError, RecursionError) as error:
                 raise SetupError("bad_labels", f"{path}, line {number}: {error}") from error
     if not examples:

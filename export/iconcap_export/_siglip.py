@@ -53,7 +53,7 @@ def export_siglip(checkpoint: str, revision: str | None, output: Path) -> float:
             graphs=[graph],
             known=_KNOWN,
         )
-        licence = "that of the checkpoint" if Path(checkpoint).is_dir() else "see its model card"
+        licence = "Apache-2.0" if checkpoint.startswith("google/siglip") else "the checkpoint's"
         credit = Credit(what="vision tower", source=checkpoint, licence=licence)
         manifest = Manifest(name=output.resolve().name, vision=stage, credits=[credit])
         _adopt_shipped_index(manifest, draft)

@@ -174,3 +174,14 @@ def test_pull_repairs_a_damaged_model(run, installed, sample):
     run("models", "pull", "tiny")
     Bundle.open(installed).check()
     assert leftovers(installed) == ["tiny"]
+
+
+def test_another_revision_is_used_until_a_pull_and_then_kept(
+    run, hub, installed, tiny_bundle, sample
+):
+    manifest = shutil.copytree(tiny_bundle.folder, installed) / "manifest.json"
+    manifest.write_text(manifest.read_text().replace(tiny_bundle.manifest.revision, "mine"))
+    assert '"revision": "mine"' in run("caption", sample, "--model", "tiny", "--format", "jsonl")
+    assert hub.sent == 0 and "replaces it" in run("models")
+    run("models", "pull", "tiny")
+    assert leftovers(installed) == ["tiny", "tiny-mine"]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ import iconclass
 from iconcap_edge._errors import SetupError
 from iconcap_edge._texts import catalogue_text, wall_text
 from iconcap_edge._vocabulary import LANGUAGES, Entry
+
+_log = logging.getLogger("iconcap_edge")
 
 _PACKAGE_CODES = {"ja": "jp"}
 _COLON_OUTSIDE_BRACKETS = re.compile(r":(?![^(]*\))")
@@ -49,7 +52,7 @@ class Iconclass:
         """
         found = []
         for part in _COLON_OUTSIDE_BRACKETS.split(label):
-            part = _KEY.sub("", part).strip()
+            part = " ".join(_KEY.sub("", part).split())
             for candidate in (part, _NAME.sub("(...)", part), part.split("(")[0]):
                 if path := self._paths.get(candidate):
                     found.append(path[-1])
@@ -77,16 +80,22 @@ class Iconclass:
 def count_uses(table: Path, vocabulary: Iconclass) -> Counter[str]:
     """Uses per notation, from a CSV file with the columns `notation` and `count`."""
     uses: Counter[str] = Counter()
+    unknown = []
     try:
         for label, count in _counts(table.read_text(encoding="utf-8-sig")):
-            for notation in vocabulary.resolve(label):
+            notations = vocabulary.resolve(label)
+            for notation in notations:
                 uses[notation] += count
+            if not notations:
+                unknown.append(label)
     except UnicodeError as error:
         raise SetupError("bad_table", f"{table} is not UTF-8 text; save it as that") from error
     except (ValueError, csv.Error) as error:
         raise SetupError("bad_table", f"{table}, {error}") from error
     if not uses.total():
         raise SetupError("bad_table", f"{table} counts no Iconclass notation")
+    if unknown:
+        _log.warning("%s: %d row(s) hold no notation, such as %r", table, len(unknown), unknown[0])
     return +uses
 
 
