@@ -75,7 +75,8 @@ class Captioner:
 
     def caption_many(self, images: Iterable[ImageInput]) -> Iterator[Caption | InputError]:
         """Caption images lazily, in batches and in order. A bad one's error is yielded."""
-        if isinstance(images, str | bytes | os.PathLike | Image.Image):
+        is_one_array = getattr(images, "ndim", None) == 3
+        if is_one_array or isinstance(images, str | bytes | os.PathLike | Image.Image):
             raise TypeError("caption_many takes an iterable of images; for one, call caption")
         return self._caption_all(images)
 

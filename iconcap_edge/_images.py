@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFile
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
 from iconcap_edge._errors import InputError
 from iconcap_edge._pixels import upright_srgb
@@ -54,6 +54,8 @@ def read_picture(item: ImageInput | Stream, min_side: int) -> Picture:
         if isinstance(item, np.ndarray):
             item = _from_array(item)
         if isinstance(item, Image.Image):
+            if getattr(item, "tile", None) and getattr(item, "fp", None) is None:
+                raise InputError("bad_input", "its file was closed before it was loaded")
             with _decoder_errors(item.format or "image"):
                 _check_size(item)
                 return Picture(upright_srgb(item, min_side, source), source, None)
@@ -169,6 +171,8 @@ def _decode(file: BinaryIO, min_side: int, source: str) -> Image.Image:
             if image.info.get("progressive"):  # its decoder holds every coefficient at full size
                 _check_size(image, "; a JPEG that is not progressive may be 64 times as large")
             image.draft(None, (min_side, min_side))
+        elif isinstance(image, TiffImagePlugin.TiffImageFile):
+            _widen_planes(image)
         _check_size(image)
         return upright_srgb(image, min_side, source)
 
@@ -189,6 +193,17 @@ def _lower_resolution(image: ImageFile.ImageFile, min_side: int) -> ImageFile.Im
             image.reduce = 0  # type: ignore[assignment, method-assign]
             return image
     return None
+
+
+def _widen_planes(image: TiffImagePlugin.TiffImageFile) -> None:
+    """Pillow reads an uncompressed 16-bit TIFF saved "per channel" as if it had 8 bits."""
+    tags = image.tag_v2
+    is_planar = tags.get(ExifTags.Base.PlanarConfiguration) == 2 and len(image.getbands()) > 1
+    if is_planar and 16 in tags.get(ExifTags.Base.BitsPerSample, ()) and not image.use_load_libtiff:
+        depth = ";16B" if tags.prefix == b"MM" else ";16L"
+        for number, tile in enumerate(image.tile):
+            assert isinstance(tile.args, tuple)
+            image.tile[number] = tile._replace(args=(tile.args[0] + depth, *tile.args[1:]))
 
 
 def _check_size(image: Image.Image, advice: str = "") -> None:

@@ -62,7 +62,7 @@ def open_model(model: str | os.PathLike[str], *, offline: bool = False) -> Bundl
         if (models_folder() / model / MANIFEST).exists():
             return Bundle.open(models_folder() / model)
         return install(model, offline=offline)
-    if Path(model).is_dir():
+    if model and Path(model).is_dir():
         return Bundle.open(Path(model))
     known = ", ".join(model_names())
     message = f"{os.fspath(model)!r} is neither a model's name ({known}) nor a bundle's folder"

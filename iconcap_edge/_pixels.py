@@ -11,6 +11,8 @@ from PIL import ExifTags, Image, ImageCms
 _log = logging.getLogger("iconcap_edge")
 
 _BAND_PIXELS = 1 << 22
+_USUAL_WHITES = ((1.0, 8), (255.0, 256), (65535.0, 65536))  # float highlights may pass white
+_UINT32_WHITE = 2.0**32 - 1
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -29,7 +31,8 @@ def upright_srgb(image: Image.Image, min_side: int, source: str) -> Image.Image:
     turn = _turn(image, source)
     if turn is not None:
         shrunk = shrunk.transpose(turn)
-    return _to_srgb(shrunk, image.info.get("icc_profile"), source)
+    profile = None if image.mode == "LAB" else image.info.get("icc_profile")  # Lab is absolute
+    return _to_srgb(shrunk, profile, source)
 
 
 def _shrink(image: Image.Image, min_side: int) -> Image.Image:
@@ -56,8 +59,11 @@ def _levels(image: Image.Image) -> tuple[float, float] | None:
     if image.mode.startswith("I;16"):
         white = 2.0 ** tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 1
     else:  # 32 bits say nothing of the range, so take the smallest usual one that holds the image
-        brightest = float(image.getextrema()[1])  # type: ignore[arg-type]
-        white = next((top for top in (1.0, 255.0, 65535.0) if brightest < top + 1), brightest)
+        darkest, brightest = np.ravel(image.getextrema()).tolist()
+        if darkest < 0 and tags and tags.get(ExifTags.Base.SampleFormat, (1,))[0] == 1:
+            return 0.0, _UINT32_WHITE
+        tops = (top for top, limit in _USUAL_WHITES if brightest < limit)
+        white = next(tops, brightest)
     # Pillow inverts a white-is-zero TIFF only up to 8 bits.
     return (white, 0.0) if tags.get(ExifTags.Base.PhotometricInterpretation) == 0 else (0.0, white)
 
@@ -65,7 +71,9 @@ def _levels(image: Image.Image) -> tuple[float, float] | None:
 def _opaque_8_bit(band: Image.Image, levels: tuple[float, float] | None) -> Image.Image:
     """To L, RGB or CMYK: the modes that a colour profile can describe."""
     if levels:
-        values = np.asarray(band, dtype=np.float32)
+        values = np.asarray(band)
+        if levels[1] == _UINT32_WHITE:  # Pillow holds these as signed
+            values = values.view(np.uint32)
         grey = np.nan_to_num((values - levels[0]) * (255 / (levels[1] - levels[0])))
         grey[values == band.info.get("transparency")] = 255
         return Image.fromarray(grey.round().clip(0, 255).astype(np.uint8))

@@ -17,6 +17,7 @@ from iconcap_edge._vocabulary import Vocabulary, uri
 from iconcap_edge._weights import Array
 
 _CANDIDATES = 64  # the likeliest notations, which are ranked with their relatives' support
+_LONGEST_CAPTION = 10  # subjects, however low the threshold
 _SURE = 0.75  # the least confidence at which an ancestor stands in for a doubtful subject
 _SCENE = re.compile(r"[789]|11[CDFHIU]")  # stories and holy persons: a work shows one of them
 _DIVISION = re.compile(r"[1-9]\d?")  # too broad to rank: "Nature", "New Testament"
@@ -65,7 +66,7 @@ class SubjectIndex:
         stand_in: list[Subject] = []
         for row, evidence in self._ranked(probabilities):
             confidence = self._head.subject_confidence(evidence)
-            if len(subjects) >= top and confidence < self._threshold:
+            if len(subjects) >= top and not self._is_eligible(confidence, len(subjects)):
                 break
             subject = self._subject(self._lineages[row, 0], confidence, subjects)
             if not subjects and not subject.accepted:
@@ -120,7 +121,7 @@ class SubjectIndex:
 
     def _subject(self, place: int, confidence: float, better: list[Subject]) -> Subject:
         notation = self._notations[place]
-        is_accepted = confidence >= self._threshold and not any(
+        is_accepted = self._is_eligible(confidence, len(better)) and not any(
             other.accepted and self._clash(notation, other.notation) for other in better
         )
         return Subject(
@@ -130,6 +131,9 @@ class SubjectIndex:
             accepted=is_accepted,
             uri=uri(notation),
         )
+
+    def _is_eligible(self, confidence: float, rank: int) -> bool:
+        return confidence >= self._threshold and rank < _LONGEST_CAPTION
 
     def _clash(self, one: str, other: str) -> bool:
         """Whether a caption that named both would repeat or contradict itself."""

@@ -28,10 +28,12 @@ _IN_GENERAL = re.compile(r",? (?:in general|im [Aa]llgemeinen|en général|in ge
 _COMMA = re.compile(r"\s*[,、]\s*")
 
 # The patterns below read English text only.
-_CONJUNCTION = re.compile(r",.*\b(?:and|or)\b")
+# "horse, ass, or mule"; "four-wheeled, animal-drawn vehicle"; "portrait, self-portrait of artist"
+_ONE_PHRASE = re.compile(r",.*\b(?:and|or)\b|^\S+-\w+ed,|^(\w+), \S+-\1 of ")
 _EMPTY_HEAD = re.compile(
-    r"(?:(?:other|specific|symbolic) )?"
-    r"(?:representations?|aspects|scenes|persons|ranks|types|forms|activities|events)?"
+    r"(?:(?:other|specific|symbolic|miraculous|non-miraculous) )?"
+    r"(?:representations?|aspects|scenes|persons|ranks|types|forms"
+    r"|activities(?: and events)?|events)?"
 )
 _FEMININE = re.compile(r"\b(?:female(?! human figure)|woman|girl|mermaid|queen|nuns?)\b")
 _SAINT = re.compile(r"11HH?\((\w+)")
@@ -67,14 +69,16 @@ def _name(notation: str, text: str, english: str) -> str:
     side = -1 if _EMPTY_HEAD.fullmatch(english.split("~")[0].strip()) else 0
     text, english = (_headline(each.split("~", 1)[side].split("~")[0]) for each in (text, english))
 
-    parts = _COMMA.split(text)
+    parts, english_parts = _COMMA.split(text), _COMMA.split(english)
+    if len(parts) == len(english_parts) == 2 and _EMPTY_HEAD.fullmatch(english_parts[0]):
+        return parts[1]  # "specific aspects, allegorical aspects of Juno"
     saint = _SAINT.match(notation)
     if saint and (notation.endswith(")") or is_subdivision):
         return _part_with_name(parts, saint[1]) or text
     if _NARRATIVE.match(notation):
-        are_synonyms = all(" " not in part for part in _COMMA.split(english))
+        are_synonyms = all(" " not in part for part in english_parts)
     else:
-        are_synonyms = not _CONJUNCTION.search(english)
+        are_synonyms = len(notation) > 1 and not _ONE_PHRASE.search(english)
     return parts[0] if are_synonyms and "," in english else text
 
 

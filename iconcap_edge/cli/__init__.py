@@ -4,6 +4,7 @@ import importlib
 import io
 import logging
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -50,6 +51,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):  # UTF-8 also in a Windows pipe or the C locale
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     logging.getLogger("iconcap_edge").handlers = [_Warnings()]
+    # Pillow's own warnings name no file, and its size limit is lower than ours.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
 
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(_root)

@@ -42,9 +42,10 @@ def test_caption_many_is_lazy(tiny, pictures):
     assert next(tiny.caption_many(itertools.repeat(pictures / "00.png"))).subjects
 
 
-def test_caption_many_refuses_a_lone_path(tiny):
+@pytest.mark.parametrize("image", ["image.jpg", np.zeros((4, 4, 3), np.uint8)])
+def test_caption_many_refuses_a_lone_image(tiny, image):
     with pytest.raises(TypeError, match="call caption"):
-        tiny.caption_many("image.jpg")
+        tiny.caption_many(image)
 
 
 def test_threads_get_their_own_results(tiny, pictures):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, TiffImagePlugin
 
 from iconcap_edge import InputError, _images
 from iconcap_edge._images import Stream, read_picture
@@ -88,6 +88,42 @@ def test_deep_grey_is_scaled_not_clipped(clean, kind, dtype, white):
     grey = clean.convert("L")
     deep = Image.fromarray((np.asarray(grey, float) * (white / 255)).astype(dtype))
     assert difference(read(saved(deep, kind)), grey) < 0.1
+
+
+def plain_tiff(values, order="<"):
+    """Uncompressed and unsigned, with a plane per channel: layouts that Pillow cannot write."""
+    height, width, channels = values.shape
+    planes = [
+        values[..., c].astype(values.dtype.newbyteorder(order)).tobytes() for c in range(channels)
+    ]
+    prefix = b"II*\0" if order == "<" else b"MM\0*"
+    tags = TiffImagePlugin.ImageFileDirectory_v2(prefix + bytes(4))
+    tags.update({256: width, 257: height, 258: (8 * values.itemsize,) * channels, 277: channels})
+    tags.update({262: 2, 284: 2} if channels == 3 else {262: 1})
+    tags[278], tags[279] = height, tuple(map(len, planes))
+    tags[273] = tuple(len(planes[0]) * c for c in range(channels))  # Pillow adds the header's size
+    return prefix + struct.pack(f"{order}I", 8) + tags.tobytes(8) + b"".join(planes)
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_16_bit_tiff_saved_per_channel(clean, order):
+    assert difference(read(plain_tiff(np.asarray(clean, np.uint16) * 256 + 7, order)), clean) == 0
+
+
+def test_unsigned_32_bits_and_float_highlights(clean):
+    grey = clean.convert("L")
+    assert (
+        difference(read(plain_tiff(np.asarray(grey, np.uint32)[..., None] * 0x01010101)), grey) == 0
+    )
+    floats = np.asarray(grey, np.float32) / 255
+    floats[0, 0] = 2.5
+    assert difference(read(saved(Image.fromarray(floats), "TIFF")), grey) < 0.1
+
+
+def test_an_image_whose_file_was_closed(sample):
+    with Image.open(sample) as image:
+        pass
+    assert "closed before it was loaded" in refusal(image).message
 
 
 def test_16_bit_tiff_with_white_as_zero(clean):

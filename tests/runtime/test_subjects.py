@@ -65,6 +65,11 @@ def test_an_ancestor_that_stands_in_is_listed_once():
     assert [subject.notation for subject in subjects].index("25H") == 5 == len(subjects) - 1
 
 
+def test_no_threshold_makes_an_endless_caption():
+    index = SubjectIndex(shipped(DEFAULT_MODEL), Policy(min_confidence=0))
+    assert len(given_only(index, ["34B11"], 1)) == 10
+
+
 def test_a_blocked_subject_is_not_listed_even_when_it_is_plain(index):
     subjects = given_only(index, ["32B342"], 200)
     assert len(subjects) >= 200

@@ -59,6 +59,10 @@ def test_catalogue_text_loses_only_brackets_and_markers(text, cleaned):
         ("44BB113", "king - BB - queen", "king (queen)"),
         ("25HH", "landscapes - HH - ideal landscapes", "landscapes"),
         ("73D351", "the flagellation here, Christ usually tied", "the flagellation here"),
+        ("46C144", "four-wheeled, animal-drawn vehicle", "four-wheeled, animal-drawn vehicle"),
+        ("48B3", "portrait, self-portrait of artist", "portrait, self-portrait of artist"),
+        ("11H(MARTIN)4", "non-miraculous activities and events ~ St. Martin", "St. Martin"),
+        ("92C17", "specific aspects, allegorical aspects of Juno", "allegorical aspects of Juno"),
         ("73E12", "Christ, usually holding a banner, arises", "Christ arises"),
     ],
 )
