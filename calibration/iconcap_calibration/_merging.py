@@ -45,6 +45,7 @@ def _add_merge(network: Network, x: str, output: str, tokens: int, kept: int) ->
     def constant(name: str, value: object, dtype: type = np.int64) -> str:
         return network.constant(f"merge.{name}", value, dtype)
 
+    x = add("Transpose", [x], "by_image", perm=[1, 0, 2])  # the blocks have tokens first
     last = constant("last_axis", [-1])
     products = add("MatMul", [x, add("Transpose", [x], "columns", perm=[0, 2, 1])], "products")
     squares = add("ReduceSumSquare", [x, last], "squares")
@@ -66,7 +67,8 @@ def _add_merge(network: Network, x: str, output: str, tokens: int, kept: int) ->
     members = add("Cast", [is_member], "members", to=onnx.TensorProto.FLOAT)  # (.., kept, tokens)
     counts = add("ReduceSum", [members, last], "counts")
     sizes = add("Max", [counts, constant("empty", 1e-9, np.float32)], "sizes")  # twins leave gaps
-    network.add("MatMul", [add("Div", [members, sizes], "shares"), x], output)
+    means = add("MatMul", [add("Div", [members, sizes], "shares"), x], "means")
+    network.add("Transpose", [means], output, perm=[1, 0, 2])
 
     logs = add("Transpose", [add("Log", [sizes], "log_sizes")], "bias", perm=[0, 2, 1])
     return {3: logs, 4: add("Unsqueeze", [logs, constant("heads_axis", [1])], "bias_by_head")}

@@ -27,10 +27,12 @@ def build_vision_tower(config: Any, weights: Mapping[str, Array]) -> Network:
         message = "can export only a tower with a pooling head, whose patches tile the image"
         raise SetupError("unsupported_model", message)
     tower = _Tower(config, weights)
-    hidden = tower.patches(INPUT)  # (batch, tokens, width)
+    # The blocks work on (tokens, batch, width). In that order ONNX Runtime reads each head's
+    # queries, keys and values in place, instead of transposing them.
+    hidden = tower.swap(tower.patches(INPUT))
     for number in range(config.num_hidden_layers):
         hidden = tower.block(hidden, f"encoder.layers.{number}")
-    tower.pool(tower.norm(hidden, "post_layernorm"), OUTPUT)
+    tower.pool(tower.swap(tower.norm(hidden, "post_layernorm")), OUTPUT)
     return tower.network
 
 
@@ -100,6 +102,10 @@ class _Tower:
         x = self._linear(x, "head.attention.out_proj")
         self._add("Add", [x, self._mlp(self.norm(x, "head.layernorm"), "head")], output)
 
+    def swap(self, x: str) -> str:
+        """Exchange the batch's axis and the tokens'."""
+        return self._add("Transpose", [x], f"{x}.swapped", perm=[1, 0, 2])
+
     def norm(self, x: str, name: str) -> str:
         gain, bias = (self._constant(n, self._read(n)) for n in (f"{name}.weight", f"{name}.bias"))
         epsilon = self._config.layer_norm_eps
@@ -117,13 +123,13 @@ class _Tower:
                 f"{part}.heads",
                 perm=order,
             )
-            for part, order in zip(parts, ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]), strict=True)
+            for part, order in zip(parts, ([1, 2, 0, 3], [1, 2, 3, 0], [1, 2, 0, 3]), strict=True)
         )
         scale = self._constant(f"{name}.scale", self._head_width**-0.5)
         x = self._add("MatMul", [self._add("Mul", [q, scale], f"{q}.scaled"), k], f"{name}.scores")
         x = self._add("Softmax", [x], f"{name}.shares", axis=-1)
         x = self._add("MatMul", [x, v], f"{name}.means")  # (batch, heads, tokens, head width)
-        x = self._add("Transpose", [x], f"{name}.by_token", perm=[0, 2, 1, 3])
+        x = self._add("Transpose", [x], f"{name}.by_token", perm=[2, 0, 1, 3])
         return self._reshape(x, [0, 0, self._width], name)
 
     def _mlp(self, x: str, owner: str) -> str:
