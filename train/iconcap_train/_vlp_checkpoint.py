@@ -1,0 +1,149 @@
+"""Loads the checkpoints of the original VLP implementation (LuoweiZhou/VLP)."""
+
+import pickle
+import re
+from pathlib import Path
+from typing import Literal
+
+import torch
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
+from torch import Tensor
+
+from iconcap_edge._errors import SetupError
+from iconcap_train._vlp import CAPTION_SEGMENT, RegionInput, Vlp, VlpConfig
+
+# Our modules' names, and the original's.
+_MODULES = {
+    "words": "bert.embeddings.word_embeddings",
+    "positions": "bert.embeddings.position_embeddings",
+    "segments": "bert.embeddings.token_type_embeddings",
+    "embedding_norm": "bert.embeddings.LayerNorm",
+    "head": "cls.predictions.transform.dense",
+    "head_norm": "cls.predictions.transform.LayerNorm",
+    "visual.features_in": "vis_embed.0",
+    "visual.features_out": "vis_embed.2",
+    "visual.geometry": "vis_pe_embed.0",
+}
+_BLOCK_MODULES = {
+    "query": "attention.self.query",
+    "key": "attention.self.key",
+    "value": "attention.self.value",
+    "attention_out": "attention.output.dense",
+    "attention_norm": "attention.output.LayerNorm",
+    "mlp_in": "intermediate.dense",
+    "mlp_out": "output.dense",
+    "mlp_norm": "output.LayerNorm",
+}
+_WORDS = "bert.embeddings.word_embeddings.weight"
+_TIED_WORDS = "cls.predictions.decoder.weight"
+_HEAD_COPIES, _DECODING_COPY = 4, 3
+
+
+class _BertConfig(BaseModel):
+    """Rows of positions and segments are not read from it: VLP widens those after loading BERT."""
+
+    hidden_size: PositiveInt = 768
+    num_hidden_layers: PositiveInt = 12
+    num_attention_heads: PositiveInt = 12
+    intermediate_size: PositiveInt = 3072
+    hidden_dropout_prob: float = Field(0.1, ge=0, lt=1)
+    hidden_act: Literal["gelu"] = "gelu"
+
+
+def load_vlp(checkpoint: Path, bert_config: Path | None = None) -> Vlp:
+    """The model, in FP32 and ready to decode. Without a config, its sizes are BERT-base's."""
+    tensors = _read_tensors(checkpoint)
+    config = _config(_read_bert_config(bert_config), tensors)
+    with torch.device("meta"):
+        model = Vlp(config, RegionInput(config))
+    for name, tensor in tensors.items():
+        is_stacked = tensor.shape[:1] == (_HEAD_COPIES * config.width,)
+        if name.startswith("cls.predictions.transform.") and is_stacked:
+            tensors[name] = tensor.chunk(_HEAD_COPIES)[_DECODING_COPY]
+
+    ours = {_original_name(name): name for name in model.state_dict()}
+    shapes = {_original_name(name): tuple(t.shape) for name, t in model.state_dict().items()}
+    shapes[_TIED_WORDS] = shapes[_WORDS]
+    shapes["bert.pooler.dense.weight"] = (config.width, config.width)  # saved, but never used
+    shapes["bert.pooler.dense.bias"] = (config.width,)
+    if faults := _faults(tensors, shapes):
+        more = f"; and {len(faults) - 5} more" if len(faults) > 5 else ""
+        sizes = bert_config or "BERT-base (no config was given)"
+        message = f"{checkpoint} does not fit {sizes}: {'; '.join(faults[:5])}{more}"
+        raise SetupError("wrong_weights", message)
+    model.load_state_dict({ours[name]: tensors[name].float() for name in ours}, assign=True)
+    return model.eval()
+
+
+def _original_name(name: str) -> str:
+    if name == "word_bias":
+        return "cls.predictions.bias"
+    module, _, parameter = name.rpartition(".")
+    if block := re.fullmatch(r"blocks\.(\d+)\.(\w+)", module):
+        return f"bert.encoder.layer.{block[1]}.{_BLOCK_MODULES[block[2]]}.{parameter}"
+    return f"{_MODULES[module]}.{parameter}"
+
+
+def _read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise SetupError("wrong_weights", f"cannot read {path}: {error.strerror}") from error
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError) as error:
+        message = f"{path} is cut short, or holds more than tensors and so is unsafe to load"
+        raise SetupError("wrong_weights", message) from error
+    if not isinstance(saved, dict):
+        raise SetupError("wrong_weights", f"{path} holds no state dict")
+    tensors = {}
+    for key, tensor in saved.items():
+        if not isinstance(tensor, Tensor):
+            raise SetupError("wrong_weights", f"{path} is no state dict: {key} is not a tensor")
+        name = str(key).removeprefix("module.")
+        tensors[name.replace(".gamma", ".weight").replace(".beta", ".bias")] = tensor
+    return tensors
+
+
+def _read_bert_config(path: Path | None) -> _BertConfig:
+    if path is None:
+        return _BertConfig()
+    try:
+        config = _BertConfig.model_validate_json(path.read_text(encoding="utf-8-sig"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        fault = ": ".join(map(str, (path, *first["loc"], first["msg"])))
+        raise SetupError("bad_config", fault) from error
+    except (OSError, UnicodeError) as error:
+        raise SetupError("bad_config", f"cannot read {path} as UTF-8 text: {error}") from error
+    if config.hidden_size % config.num_attention_heads:
+        raise SetupError("bad_config", f"{path}: num_attention_heads must divide hidden_size")
+    return config
+
+
+def _config(bert: _BertConfig, tensors: dict[str, Tensor]) -> VlpConfig:
+    def rows(module: str) -> int:
+        """1 for a table that is missing, which the check of all keys then reports."""
+        table = tensors.get(f"{_MODULES[module]}.weight")
+        return len(table) if table is not None and table.dim() else 1
+
+    return VlpConfig(
+        width=bert.hidden_size,
+        layers=bert.num_hidden_layers,
+        heads=bert.num_attention_heads,
+        inner_width=bert.intermediate_size,
+        vocabulary=rows("words"),
+        positions=rows("positions"),
+        segments=max(rows("segments"), CAPTION_SEGMENT + 1),
+        dropout=bert.hidden_dropout_prob,
+    )
+
+
+def _faults(tensors: dict[str, Tensor], shapes: dict[str, tuple[int, ...]]) -> list[str]:
+    faults = [f"{name} is missing" for name in shapes if name not in tensors]
+    for name, tensor in tensors.items():
+        if name not in shapes:
+            faults.append(f"{name} is surplus")
+        elif tuple(tensor.shape) != shapes[name]:
+            faults.append(f"{name} has shape {tuple(tensor.shape)}, not {shapes[name]}")
+    if not faults and not torch.equal(tensors[_TIED_WORDS], tensors[_WORDS]):
+        faults.append(f"{_TIED_WORDS} differs from the word embeddings, to which it is tied")
+    return faults
