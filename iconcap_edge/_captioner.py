@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from types import TracebackType
 
 from PIL import Image
@@ -61,8 +62,10 @@ class Captioner:
         self._backend = open_backend(backend, threads)
         bundle = open_model(model, offline=offline)
         self._manifest = bundle.manifest
-        self._head = SubjectIndex(bundle, self._policy)
-        self._encoder = self._open_encoder(bundle, precision)
+        with ThreadPoolExecutor(1) as helper:  # loading a graph does not hold the GIL
+            head = helper.submit(SubjectIndex, bundle, self._policy)
+            self._encoder = self._open_encoder(bundle, precision)
+        self._head = head.result()
 
     def caption(self, image: ImageInput) -> Caption:
         """Caption a path, a file's bytes, a PIL image, or a uint8 RGB array (height, width, 3).
