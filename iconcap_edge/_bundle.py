@@ -14,6 +14,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
 
+from iconcap_edge._checksum import sha256_of
 from iconcap_edge._errors import SetupError
 
 FORMAT = 1
@@ -162,11 +163,8 @@ def _damaged(path: Path, fault: str) -> SetupError:
 
 
 def file_sha256(path: Path) -> str:
-    digest = hashlib.sha256()
     with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()
+        return sha256_of(file)
 
 
 def seal(folder: Path, manifest: Manifest) -> Bundle:

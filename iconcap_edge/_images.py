@@ -1,7 +1,6 @@
 """Opens an image file or object within a size limit, and names what is wrong with a bad one."""
 
 import functools
-import hashlib
 import io
 import os
 import stat
@@ -16,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
+from iconcap_edge._checksum import sha256_of
 from iconcap_edge._errors import InputError
 from iconcap_edge._pixels import upright_srgb
 
@@ -60,7 +60,7 @@ def read_picture(item: ImageInput | Stream, min_side: int) -> Picture:
                 _check_size(item)
                 return Picture(upright_srgb(item, min_side, source), source, None)
         with _open(item) as file:
-            return Picture(_decode(file, min_side, source), source, _sha256(file))
+            return Picture(_decode(file, min_side, source), source, sha256_of(file))
     except InputError as error:
         error.source = source
         raise
@@ -122,14 +122,6 @@ def _buffered(pipe: BinaryIO) -> BinaryIO:
             raise InputError("too_large", "a piped image may have 1 GiB at most; pass a file")
     buffer.seek(0)
     return buffer
-
-
-def _sha256(file: BinaryIO) -> str:
-    digest = hashlib.sha256()
-    file.seek(0)
-    while chunk := file.read(1 << 20):
-        digest.update(chunk)
-    return digest.hexdigest()
 
 
 @functools.cache

@@ -24,7 +24,7 @@ _log = logging.getLogger("iconcap_edge")
 
 MIN_COSINE = 0.99
 MIN_IMAGES = 8
-MAX_IMAGES = 192  # more cost time and hardly move the ranges
+MAX_IMAGES = 192  # bounds the time, however large the folder
 _HELD_OUT = 4  # one image in this many
 
 

@@ -71,7 +71,7 @@ def plain_scales(matrix: Array, seen: ChannelStatistics) -> Scales:
     """
     shift, factors = np.zeros(len(matrix)), np.ones(len(matrix))
     whole = _scales(matrix, seen, shift, factors, np.median)
-    widest = np.argsort(-np.abs(seen.lows + seen.highs).max(axis=0), kind="stable")
+    widest = np.argsort(-np.abs([*seen.lows, *seen.highs]).max(axis=0), kind="stable")
     factors[widest[: min(_OUTLIER_CHANNELS, len(matrix) // 8)]] = 0
     split = _scales(matrix, seen, shift, factors, np.median)
     return split if split.step * _OUTLIER_GAIN < whole.step else whole
