@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import os
 import shutil
 import uuid
@@ -10,99 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, get_args
 
-from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import ValidationError
 
 from iconcap_edge._checksum import sha256_of
 from iconcap_edge._errors import SetupError
+from iconcap_edge._manifest import FORMAT, FileRecord, Manifest
 
-FORMAT = 1
 MANIFEST = "manifest.json"
-
-Precision = Literal["fp32", "fp16", "int8"]
-PRECISIONS: tuple[Precision, ...] = get_args(Precision)
-FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]  # no way out of the folder
-
-
-class FileRecord(BaseModel):
-    size: int
-    sha256: str
-
-
-class GraphFiles(BaseModel):
-    """One stage at one precision. `recipe` tells how to make `weights` from the checkpoint."""
-
-    precision: Precision
-    device: Literal["any", "cpu", "gpu"] = "any"
-    graph: FileName
-    weights: FileName
-    recipe: FileName
-    gate: dict[str, float] = {}  # what calibration measured against FP32
-
-    def names(self) -> list[str]:
-        return [self.graph, self.weights, self.recipe]
-
-
-class Preprocessing(BaseModel):
-    """Squash to a square of `size`, then (value / 255 - mean) / std per channel."""
-
-    size: PositiveInt
-    resample: Literal["bilinear", "bicubic"]
-    mean: tuple[float, float, float]
-    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
-
-
-class EncoderStage(BaseModel):
-    kind: Literal["siglip"] = "siglip"
-    checkpoint: str  # the hub name or folder that it was exported from
-    checkpoint_revision: str | None = None
-    preprocessing: Preprocessing
-    graphs: list[GraphFiles]
-    known: FileName  # a few inputs with the reference's outputs
-
-
-class Confidence(BaseModel):
-    """Platt scaling: a straight line from the log-odds of evidence to those of being right."""
-
-    slope: PositiveFloat
-    offset: float
-
-    def __call__(self, evidence: float) -> float:
-        evidence = min(max(evidence, 1e-12), 1 - 1e-12)
-        log_odds = self.slope * math.log(evidence / (1 - evidence)) + self.offset
-        return round(0.5 + math.tanh(log_odds / 2) / 2, 4)
-
-
-class SubjectHead(BaseModel):
-    kind: Literal["subjects"] = "subjects"
-    index: FileName
-    vocabulary: FileName
-    subject_confidence: Confidence
-    ancestor_confidence: Confidence
-    min_confidence: float = Field(ge=0, le=1)
-
-
-class Credit(BaseModel):
-    what: str
-    source: str
-    licence: str
-
-
-class Manifest(BaseModel):
-    format: int = FORMAT
-    name: str
-    revision: str = ""
-    vision: EncoderStage
-    head: SubjectHead | None = None
-    credits: list[Credit] = []
-    files: dict[FileName, FileRecord] = {}
-
-    def names(self) -> list[str]:
-        """Every file that a stage refers to."""
-        names = [name for graph in self.vision.graphs for name in graph.names()]
-        names.append(self.vision.known)
-        return names + ([self.head.index, self.head.vocabulary] if self.head else [])
 
 
 @dataclass(frozen=True)

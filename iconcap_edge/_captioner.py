@@ -3,24 +3,24 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from types import TracebackType
 
 from PIL import Image
 
-from iconcap_edge._bundle import PRECISIONS, Bundle
-from iconcap_edge._encoder import Encoder, Prepared
+from iconcap_edge._bundle import Bundle
+from iconcap_edge._encoder import BATCH_SIZE
 from iconcap_edge._errors import InputError, SetupError
-from iconcap_edge._images import ImageInput, Stream
+from iconcap_edge._images import ImageInput
+from iconcap_edge._manifest import PRECISIONS
 from iconcap_edge._models import DEFAULT_MODEL, open_model
+from iconcap_edge._pipelines import Pipeline, Settings, open_pipeline
 from iconcap_edge._policy import Policy
-from iconcap_edge._results import Caption
-from iconcap_edge._subjects import SubjectIndex
-from iconcap_edge._weights import Array
+from iconcap_edge._results import Caption, Description
+from iconcap_edge._search import Search
+from iconcap_edge._sources import Prepared, Stream
 from iconcap_edge.backends import open_backend
 
 DEFAULT_TOP = 5
-BATCH_SIZE = 4
 
 
 class Captioner:
@@ -34,6 +34,7 @@ class Captioner:
         threads: CPU threads; by default one per core.
         top: How many specific subjects to list at least, accepted or not.
         min_confidence: The confidence from which a subject is accepted; by default the model's.
+        search: For a model with a decoder: beams and limits; by default the model's.
         offline: Fail instead of fetching a model.
 
     Raises:
@@ -50,6 +51,7 @@ class Captioner:
         threads: int | None = None,
         top: int = DEFAULT_TOP,
         min_confidence: float | None = None,
+        search: Search | None = None,
         offline: bool = False,
     ) -> None:
         if not isinstance(top, int) or top < 1:
@@ -57,24 +59,27 @@ class Captioner:
         if precision not in ("auto", *PRECISIONS):
             known = ", ".join(PRECISIONS)
             raise SetupError("bad_setting", f"no precision {precision!r}; use auto, {known}")
-        self._top = top
-        self._policy = Policy(language, min_confidence)
+        self._settings = Settings(
+            precision, Policy(language, min_confidence), search or Search(), top
+        )
         self._backend = open_backend(backend, threads)
         bundle = open_model(model, offline=offline)
         self._manifest = bundle.manifest
-        with ThreadPoolExecutor(1) as helper:  # loading a graph does not hold the GIL
-            head = helper.submit(SubjectIndex, bundle, self._policy)
-            self._encoder = self._open_encoder(bundle, precision)
-        self._head = head.result()
+        self._pipeline = self._open_pipeline(bundle)
 
     def caption(self, image: ImageInput) -> Caption:
         """Caption a path, a file's bytes, a PIL image, or a uint8 RGB array (height, width, 3).
 
+        A VLP model also takes an `.npz` file of region features.
+
         Raises:
             InputError: The image cannot be read.
         """
-        prepared = self._encoder.prepare(image)
-        return self._describe(prepared, self._encoder.embed([prepared.pixels])[0])
+        prepared = self._pipeline.prepare(image)
+        result = self._result(prepared, self._pipeline.describe([prepared.values])[0])
+        if isinstance(result, InputError):
+            raise result
+        return result
 
     def caption_many(self, images: Iterable[ImageInput]) -> Iterator[Caption | InputError]:
         """Caption images lazily, in batches and in order. A bad one's error is yielded."""
@@ -85,7 +90,8 @@ class Captioner:
 
     def close(self) -> None:
         """Free the model. A call that is running finishes first."""
-        self._encoder.close()
+        for stage in self._pipeline.stages:
+            stage.close()
 
     def __enter__(self) -> "Captioner":
         return self
@@ -98,8 +104,8 @@ class Captioner:
     ) -> None:
         self.close()
 
-    def _open_encoder(self, bundle: Bundle, precision: str) -> Encoder:
-        return Encoder(bundle, self._backend, precision)
+    def _open_pipeline(self, bundle: Bundle) -> Pipeline:
+        return open_pipeline(bundle, self._backend, self._settings)
 
     def _caption_all(
         self, items: Iterable[ImageInput | Stream | InputError]
@@ -107,31 +113,32 @@ class Captioner:
         # Each input is read as it arrives, so a caller may reuse one frame buffer for them all.
         prepared = map(self._prepare, items)
         while batch := list(itertools.islice(prepared, BATCH_SIZE)):
-            pixels = [item.pixels for item in batch if isinstance(item, Prepared)]
-            embeddings = iter(self._encoder.embed(pixels) if pixels else ())
+            values = [item.values for item in batch if isinstance(item, Prepared)]
+            found = iter(self._pipeline.describe(values) if values else ())
             for item in batch:
-                yield self._describe(item, next(embeddings)) if isinstance(item, Prepared) else item
+                yield self._result(item, next(found)) if isinstance(item, Prepared) else item
 
     def _prepare(self, item: ImageInput | Stream | InputError) -> Prepared | InputError:
         try:
-            return item if isinstance(item, InputError) else self._encoder.prepare(item)
+            return item if isinstance(item, InputError) else self._pipeline.prepare(item)
         except InputError as error:
             # A fresh one, as the traceback's frames would keep a half-decoded image alive.
             return InputError(error.code, error.message, error.source)
 
-    def _describe(self, prepared: Prepared, embedding: Array) -> Caption:
-        subjects = self._head.subjects(embedding, self._top)
-        accepted = [subject.text for subject in subjects if subject.accepted]
+    def _result(self, item: Prepared, found: Description | InputError) -> Caption | InputError:
+        if isinstance(found, InputError):
+            return InputError(found.code, found.message, item.source)
         return Caption(
-            source=prepared.source,
-            sha256=prepared.sha256,
-            status="ok" if accepted else "unsure",
-            caption=", ".join(accepted) or subjects[0].text,
+            source=item.source,
+            sha256=item.sha256,
+            status="ok" if found.is_sure else "unsure",
+            caption=found.caption,
             origin="generated",
-            subjects=tuple(subjects),
+            subjects=tuple(found.subjects),
             model=self._manifest.name,
             revision=self._manifest.revision,
             backend=self._backend.name,
-            precision=self._encoder.precision,
-            language=self._policy.language,
+            precision="+".join(dict.fromkeys(stage.precision for stage in self._pipeline.stages)),
+            language=self._settings.policy.language,
+            token_ids=found.token_ids,
         )

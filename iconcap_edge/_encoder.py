@@ -1,29 +1,23 @@
 """The vision stage of the default model: pictures to embeddings."""
 
-import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
-from iconcap_edge._bundle import Bundle, Preprocessing
+from iconcap_edge._bundle import Bundle
 from iconcap_edge._errors import SetupError
-from iconcap_edge._images import ImageInput, Stream, read_picture
+from iconcap_edge._images import ImageInput, read_picture
+from iconcap_edge._manifest import EncoderStage, GraphFiles, Preprocessing
+from iconcap_edge._sources import Prepared, Stream
+from iconcap_edge._stage import Stage, choose_graphs
 from iconcap_edge._weights import Array
-from iconcap_edge.backends._contract import Backend, Graph, choose_graph, load_graph
+from iconcap_edge.backends._contract import Backend, Span
 
+PART = "encoder"
 INPUT = "pixel_values"  # (batch, 3, size, size) float32
 OUTPUT = "embedding"  # (batch, width) float32
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """An input at the encoder's size. Nothing of the full picture is kept."""
-
-    pixels: Array  # (size, size, 3) uint8
-    source: str
-    sha256: str | None
+BATCH_SIZE = 4
 
 
 def prepare(item: ImageInput | Stream, settings: Preprocessing) -> Prepared:
@@ -48,30 +42,28 @@ def unit(vectors: Array) -> Array:
     return scaled
 
 
-class Encoder:
-    """Safe to share between threads: their runs take turns, each on all the backend's cores."""
+def encoder_stage(bundle: Bundle) -> EncoderStage:
+    if not isinstance(bundle.manifest.vision, EncoderStage):
+        raise SetupError("incomplete_bundle", f"{bundle.folder} has no SigLIP encoder")
+    return bundle.manifest.vision
 
-    def __init__(self, bundle: Bundle, backend: Backend, precision: str) -> None:
-        stage = bundle.manifest.vision
-        files = choose_graph(bundle, stage.graphs, backend, precision)
-        self.precision = files.precision
-        self._settings = stage.preprocessing
-        self._graph: Graph | None = load_graph(bundle, files, backend)
-        self._lock = threading.Lock()
+
+def open_encoder(bundle: Bundle, backend: Backend, precision: str) -> "Encoder":
+    files = choose_graphs(bundle, encoder_stage(bundle), backend, precision)[0]
+    return Encoder(bundle, files, backend)
+
+
+class Encoder(Stage):
+    def __init__(self, bundle: Bundle, files: GraphFiles, backend: Backend) -> None:
+        super().__init__(bundle, files, backend)
+        self._settings = encoder_stage(bundle).preprocessing
+        self._graph = self._load(PART, [{"batch": Span(1, 1, BATCH_SIZE)}])
 
     def prepare(self, item: ImageInput | Stream) -> Prepared:
         return prepare(item, self._settings)
 
     def embed(self, batch: Sequence[Array]) -> Array:
-        """From images of the encoder's size to (batch, width) vectors of length 1."""
+        """From (size, size, 3) uint8 images to (batch, width) vectors of length 1."""
         values = pixel_values(batch, self._settings)
-        with self._lock:
-            if self._graph is None:
-                raise SetupError("closed", "this Captioner has been closed")
+        with self._turn():
             return unit(self._graph.run({INPUT: values})[OUTPUT])
-
-    def close(self) -> None:
-        with self._lock:
-            if self._graph is not None:
-                self._graph.close()
-                self._graph = None

@@ -1,9 +1,7 @@
 """Opens an image file or object within a size limit, and names what is wrong with a bad one."""
 
 import functools
-import io
 import os
-import stat
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,12 +16,12 @@ from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 from iconcap_edge._checksum import sha256_of
 from iconcap_edge._errors import InputError
 from iconcap_edge._pixels import upright_srgb
+from iconcap_edge._sources import Stream, reading, seekable
 
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | NDArray[np.uint8]
 
 MAX_PIXELS = 160_000_000
 """The most that is decoded, at up to 4 bytes each. A 150-megapixel studio camera fits."""
-MAX_STREAM_BYTES = 1 << 30
 
 # Raster formats only: Pillow's others include EPS, which runs Ghostscript on the file.
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "JPEG2000", "AVIF", "HEIF", "GIF", "BMP", "PPM", "PSD")
@@ -39,18 +37,9 @@ class Picture:
     sha256: str | None
 
 
-@dataclass(frozen=True)
-class Stream:
-    """An open binary stream, such as standard input, and what to call it in results."""
-
-    file: BinaryIO
-    name: str
-
-
 def read_picture(item: ImageInput | Stream, min_side: int) -> Picture:
     """Read an image, shrinking it on the way as long as both sides keep `min_side` pixels."""
-    source = _source_name(item)
-    try:
+    with reading(item) as source:
         if isinstance(item, np.ndarray):
             item = _from_array(item)
         if isinstance(item, Image.Image):
@@ -59,16 +48,8 @@ def read_picture(item: ImageInput | Stream, min_side: int) -> Picture:
             with _decoder_errors(item.format or "image"):
                 _check_size(item)
                 return Picture(upright_srgb(item, min_side, source), source, None)
-        with _open(item) as file:
-            return Picture(_decode(file, min_side, source), source, sha256_of(file))
-    except InputError as error:
-        error.source = source
-        raise
-    except FileNotFoundError:
-        raise InputError("not_found", "no such file", source) from None
-    except (OSError, ValueError) as error:  # ValueError: a path with a null character
-        cause = getattr(error, "strerror", None) or error
-        raise InputError("unreadable", f"cannot read it: {cause}", source) from error
+        with seekable(item) as file:
+            return Picture(decode(file, min_side, source), source, sha256_of(file))
 
 
 def looks_like_image(path: Path) -> bool:
@@ -84,14 +65,6 @@ def looks_like_image(path: Path) -> bool:
         return False
 
 
-def _source_name(item: object) -> str:
-    if isinstance(item, Stream):
-        return item.name
-    if isinstance(item, str | os.PathLike):
-        return os.fsdecode(item)
-    return "<image>" if isinstance(item, Image.Image) else f"<{type(item).__name__}>"
-
-
 def _from_array(array: NDArray[np.generic]) -> Image.Image:
     if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or not array.size:
         found = f"{array.dtype} of shape {array.shape}"
@@ -99,29 +72,6 @@ def _from_array(array: NDArray[np.generic]) -> Image.Image:
             "bad_input", f"an array must be uint8 RGB, (height, width, 3); got {found}"
         )
     return Image.fromarray(array)
-
-
-@contextmanager
-def _open(item: object) -> Iterator[BinaryIO]:
-    if isinstance(item, bytes | bytearray | memoryview):
-        yield io.BytesIO(item)
-    elif isinstance(item, Stream):
-        yield _buffered(item.file)
-    elif isinstance(item, str | os.PathLike):
-        with Path(item).open("rb") as file:
-            yield file if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else _buffered(file)
-    else:
-        raise InputError("bad_input", "expected a path, bytes, a PIL image or an RGB array")
-
-
-def _buffered(pipe: BinaryIO) -> BinaryIO:
-    buffer = io.BytesIO()
-    while chunk := pipe.read(1 << 20):
-        buffer.write(chunk)
-        if buffer.tell() > MAX_STREAM_BYTES:
-            raise InputError("too_large", "a piped image may have 1 GiB at most; pass a file")
-    buffer.seek(0)
-    return buffer
 
 
 @functools.cache
@@ -141,7 +91,7 @@ def _identify(signature: bytes) -> str | None:
     return None
 
 
-def _decode(file: BinaryIO, min_side: int, source: str) -> Image.Image:
+def decode(file: BinaryIO, min_side: int, source: str) -> Image.Image:
     signature = file.read(_SIGNATURE_BYTES)
     if not signature:
         raise InputError("empty_file", "the file is empty")

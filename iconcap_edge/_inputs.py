@@ -3,30 +3,34 @@
 import logging
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from iconcap_edge._errors import InputError, SetupError
-from iconcap_edge._images import Stream, looks_like_image
+from iconcap_edge._images import looks_like_image
+from iconcap_edge._sources import Stream
 
 _log = logging.getLogger("iconcap_edge")
+_Accepts = Callable[[Path], bool]  # which of a folder's files are inputs
 
 
-def find_images(names: Iterable[str]) -> Iterator[str | Stream | InputError]:
+def find_images(
+    names: Iterable[str], accepts: _Accepts = looks_like_image
+) -> Iterator[str | Stream | InputError]:
     """Files as given, `-` as standard input, and folders' images in a stable order."""
     for name in names:
         if name == "-":
             yield Stream(sys.stdin.buffer, "-")
         elif os.path.isdir(name):  # noqa: PTH112 (pathlib takes "" for the current folder)
-            yield from _folder(name)
+            yield from _folder(name, accepts)
         else:
             yield name
 
 
-def image_files(names: Iterable[str]) -> list[str]:
+def image_files(names: Iterable[str], accepts: _Accepts = looks_like_image) -> list[str]:
     """For tools that read their images more than once, and need them all."""
     files = []
-    for found in find_images(names):
+    for found in find_images(names, accepts):
         if isinstance(found, Stream):
             raise SetupError("bad_setting", "this command reads files and folders, not '-'")
         if isinstance(found, InputError):
@@ -35,10 +39,10 @@ def image_files(names: Iterable[str]) -> list[str]:
     return files
 
 
-def _folder(name: str) -> Iterator[str | InputError]:
+def _folder(name: str, accepts: _Accepts) -> Iterator[str | InputError]:
     found = skipped = 0
     for entry in _walk(name, frozenset()):
-        if isinstance(entry, InputError) or looks_like_image(Path(entry)):
+        if isinstance(entry, InputError) or accepts(Path(entry)):
             found += 1
             yield entry
         else:

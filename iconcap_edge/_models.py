@@ -13,6 +13,7 @@ from pathlib import Path
 import platformdirs
 
 from iconcap_edge._bundle import MANIFEST, Bundle, new_folder
+from iconcap_edge._encoder import encoder_stage
 from iconcap_edge._errors import SetupError
 from iconcap_edge._progress import track
 from iconcap_edge._weights import Recipe
@@ -123,7 +124,7 @@ def _revision_if_whole(folder: Path) -> str | None:
 def _assemble(source: Bundle, target: Path, offline: bool) -> None:
     from iconcap_edge import _hub
 
-    manifest, vision = source.manifest, source.manifest.vision
+    manifest, vision = source.manifest, encoder_stage(source)
     if offline or _hub.is_offline():
         raise SetupError(
             "offline",
@@ -131,7 +132,7 @@ def _assemble(source: Bundle, target: Path, offline: bool) -> None:
             f"another machine run `iconcap-edge models pull {manifest.name} -o DIR`, then copy "
             f"DIR to {target.with_name(manifest.name)} or pass it as the model",
         )
-    recipes = {g.weights: Recipe.load(source.file(g.recipe)) for g in vision.graphs}
+    recipes = {g.weights: Recipe.load(source.file(g.recipe)) for g in vision.graphs if g.recipe}
     steps = [(file, name) for file, recipe in recipes.items() for name in recipe.steps]
     shapes = {k: v for file, name in steps for k, v in recipes[file].steps[name].sources.items()}
     partial = target.with_name(f".{manifest.name}-{manifest.revision}.partial")

@@ -101,6 +101,9 @@ class Policy:
             message = f"min_confidence must be from 0 to 1, not {self.min_confidence!r}"
             raise SetupError("bad_setting", message)
 
+    def threshold(self, default: float) -> float:
+        return default if self.min_confidence is None else self.min_confidence
+
     def allows(self, notation: str) -> bool:
         return not _DOUBLED_LETTER.sub(r"\1\2", notation).startswith(_BLOCKED)
 

@@ -10,9 +10,9 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from iconcap_edge._bundle import Bundle
-from iconcap_edge._errors import SetupError
+from iconcap_edge._manifest import SubjectHead
 from iconcap_edge._policy import Policy
-from iconcap_edge._results import Subject
+from iconcap_edge._results import Description, Subject
 from iconcap_edge._vocabulary import Vocabulary, uri
 from iconcap_edge._weights import Array
 
@@ -29,15 +29,9 @@ _FIT_FOR_A_WALL = re.compile(
 class SubjectIndex:
     """Holds nothing that changes, so threads may share it."""
 
-    def __init__(self, bundle: Bundle, policy: Policy) -> None:
-        head = bundle.manifest.head
-        if head is None:
-            message = f"{bundle.folder} has no subject index; `iconcap-edge index` adds one"
-            raise SetupError("incomplete_bundle", message)
+    def __init__(self, bundle: Bundle, head: SubjectHead, policy: Policy) -> None:
         self._head, self._policy = head, policy
-        self._threshold = (
-            head.min_confidence if policy.min_confidence is None else policy.min_confidence
-        )
+        self._threshold = policy.threshold(head.min_confidence)
         self._vocabulary = Vocabulary.load(bundle.file(head.vocabulary))
         self._notations = list(self._vocabulary.entries)
 
@@ -54,6 +48,12 @@ class SubjectIndex:
         self._listable = np.flatnonzero(
             [policy.allows(n) and not _DIVISION.fullmatch(n) for n in own]
         )
+
+    def describe(self, embedding: Array, top: int) -> Description:
+        subjects = self.subjects(embedding, top)
+        accepted = [subject.text for subject in subjects if subject.accepted]
+        caption = ", ".join(accepted) or subjects[0].text
+        return Description(caption=caption, is_sure=bool(accepted), subjects=subjects)
 
     def subjects(self, embedding: Array, top: int) -> list[Subject]:
         """The `top` best and all accepted subjects; after them, an ancestor that stands in."""

@@ -5,6 +5,7 @@ Iconclass's punctuation means the same in every language, so the English text de
 of a text names the subject, and that decision is applied to the translations.
 """
 
+import functools
 import re
 import unicodedata
 from difflib import SequenceMatcher
@@ -82,6 +83,7 @@ def _name(notation: str, text: str, english: str) -> str:
     return parts[0] if are_synonyms and "," in english else text
 
 
+@functools.lru_cache(16)  # the English text comes back for each language
 def _split_variant(text: str) -> tuple[str, str]:
     text = unicodedata.normalize("NFKC", text).replace("〜", "~")
     text = _ET_CETERA.sub("", _without_brackets(text))
@@ -89,6 +91,7 @@ def _split_variant(text: str) -> tuple[str, str]:
     return subject, rest[-1] if rest else ""
 
 
+@functools.lru_cache(16)
 def _headline(text: str) -> str:
     """What comes before explanations, examples and remarks on how a scene is usually shown."""
     text = _IN_GENERAL.sub("", _tidy(_EXPLANATION.split(text)[0]))

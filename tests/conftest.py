@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 from hypothesis import settings
 from PIL import Image
 
-from iconcap_edge import Captioner, SetupError
+from iconcap_edge import Captioner, Search, SetupError
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._models import DEFAULT_MODEL, install
 
@@ -141,6 +142,42 @@ def tiny_bundle(tiny_encoder, pictures, tmp_path_factory):
     lower = calibrate(tiny_encoder, files, ["fp16", "int8"], 0, folder / "lower")
     build_index(lower, [counts], files, 100, folder / "texts.sqlite", folder / "tiny")
     return Bundle.open(folder / "tiny")
+
+
+@pytest.fixture(scope="session")
+def vlp_reference(shared):
+    return shared / "vlp-reference"
+
+
+@pytest.fixture(scope="session")
+def vlp_bundle(vlp_reference, tmp_path_factory):
+    """The small checkpoint that the original implementation's answers are known for."""
+    from iconcap_export._vlp import VlpSource, export_vlp
+    from iconcap_train._vlp_checkpoint import load_vlp
+
+    folder = tmp_path_factory.mktemp("bundles") / "vlp"
+    model = load_vlp(vlp_reference / "model.bin", vlp_reference / "bert_config.json")
+    export_vlp(VlpSource(model, "model.bin", "google-bert/bert-base-cased"), folder)
+    return Bundle.open(folder)
+
+
+@pytest.fixture(scope="session")
+def vlp_answers(vlp_reference):
+    """Per search setting: its Search, and each file of regions with the original's answer."""
+    cases = json.loads((vlp_reference / "expected.json").read_text(encoding="utf-8"))
+    options = {
+        "beam": "beams",
+        "length_penalty_": "length_bonus",
+        "min_length_": "min_tokens",
+        "no_repeat_": "no_repeat_ngram",
+        "max_": "max_tokens",
+    }
+    answers = {}
+    for name in cases["case00"]:
+        given = {options[k]: int(v) for k, v in re.findall(rf"({'|'.join(options)})(\d+)", name)}
+        files = {vlp_reference / "regions" / f"{case}.npz": cases[case][name] for case in cases}
+        answers[name] = Search(**{"beams": 1, "max_tokens": 32} | given), files
+    return answers
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,7 @@ def output_of(*command, **options):
 
 
 def check_install(python, requirement, folder, sample):
+    """Returns the installed command."""
     output_of(python, "-m", "venv", folder / "venv")
     programs = folder / "venv" / "bin"
     output_of(programs / "pip", "install", requirement, cwd=folder)
@@ -37,6 +38,7 @@ def check_install(python, requirement, folder, sample):
     ]:
         done = subprocess.run([command, *arguments], capture_output=True, text=True, **options)
         assert done.returncode == 2 and f"pip install '.[{extra}]'" in done.stderr
+    return command
 
 
 def test_a_wheel_on_python_3_10(tmp_path, sample):
@@ -50,5 +52,9 @@ def test_a_wheel_on_python_3_10(tmp_path, sample):
     check_install(python, wheel, tmp_path, sample)
 
 
-def test_a_git_url(tmp_path, sample):
-    check_install(sys.executable, f"git+{ROOT.as_uri()}", tmp_path, sample)
+def test_a_git_url(tmp_path, sample, vlp_bundle, vlp_answers, json_lines):
+    command = check_install(sys.executable, f"git+{ROOT.as_uri()}", tmp_path, sample)
+    _, answers = vlp_answers["beam5"]
+    options = ("--model", vlp_bundle.folder, "--max-tokens", 32, "--format", "jsonl")
+    results = json_lines(output_of(command, "caption", *answers, *options, cwd=tmp_path))
+    assert [r["token_ids"] for r in results] == [a["token_ids"] for a in answers.values()]

@@ -1,85 +1,110 @@
 """The captioner against eager PyTorch: the same files on the same cores, taking turns."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from iconcap_bench import _machine
-from iconcap_bench._contender import PYTORCH, STAGES, Call, Contender
+from iconcap_bench._contender import OURS, Entrant, Stopwatch, latency, started, take_turns, timed
 from iconcap_bench._labels import Example
 from iconcap_bench._quality import quality
-from iconcap_edge._captioner import BATCH_SIZE
+from iconcap_edge import Caption, Captioner, InputError
+from iconcap_edge._encoder import BATCH_SIZE, encoder_stage
 from iconcap_edge._models import open_model
-from iconcap_edge._progress import track
+from iconcap_edge._pipelines import IndexPipeline
+from iconcap_edge._weights import Array
 
-FORMAT = 1
-_TURN = 16  # images in a row. Short turns spread a machine's slow spells over all contenders.
+_TURN = 16  # images in a row
 _BATCHED_IMAGES = 64
 _WARM_UP = 2
 
 
-def run(examples: list[Example], model: str, precisions: list[str], threads: int) -> dict[str, Any]:
-    manifest = open_model(model).manifest  # a first run's download is not start-up time
+@dataclass(frozen=True)
+class _Call:
+    """One call from a file to its caption."""
+
+    seconds: float
+    stages: dict[str, float]
+    embedding: Array
+    result: Caption
+
+
+def run(examples: list[Example], model: str, field: list[Entrant], threads: int) -> dict[str, Any]:
+    bundle = open_model(model)  # a first run's download is not start-up time
+    encoder_stage(bundle)
     files = [example.file for example in examples]
-    batched_files = files[:_BATCHED_IMAGES]
-    with ExitStack() as stack:
-        kinds = [PYTORCH, *(precisions or ["auto"])]
-        contenders = [stack.enter_context(closing(Contender(k, model, threads))) for k in kinds]
-        start_up = {each: each.start(files[0]) for each in reversed(contenders)}
+    turns = [files[start : start + _TURN] for start in range(0, len(files), _TURN)]
+    batches = turns[: _BATCHED_IMAGES // _TURN]
+    with started(field, _Worker, model, threads, files[0]) as contenders:
         for each in contenders:
-            each.single_calls(files[:_WARM_UP])
-            each.batched(files[:BATCH_SIZE])
-
-        calls: dict[Contender, list[Call]] = {each: [] for each in contenders}
-        for each, turn in _turns(contenders, files, "Single images"):
-            calls[each] += each.single_calls(turn)
-        batched = dict.fromkeys(contenders, 0.0)
-        for each, turn in _turns(contenders, batched_files, "Batches"):
-            batched[each] += each.batched(turn)
-
+            each.ask("single_calls", files[:_WARM_UP])
+            each.ask("batched", files[:BATCH_SIZE])
+        answers = take_turns(contenders, "single_calls", turns, "Single images")
+        calls = {each: [call for turn in answers[each] for call in turn] for each in contenders}
+        batched = take_turns(contenders, "batched", batches, "Batches")
         rows = [
-            {
-                "runtime": "pytorch eager" if each.kind == PYTORCH else "iconcap-edge",
-                **_summary(examples, calls[each], baseline=calls[contenders[0]]),
-                "images_per_second": len(batched_files) / batched[each],
-                "start_up_seconds": start_up[each],
-                "peak_memory_mb": each.peak_bytes() / 1e6,
-            }
+            each.facts()
+            | _summary(examples, calls[each], baseline=calls[contenders[0]])
+            | {"images_per_second": sum(map(len, batches)) / sum(batched[each])}
             for each in contenders
         ]
+    name, revision = bundle.manifest.name, bundle.manifest.revision
     return {
-        "format": FORMAT,
-        "model": manifest.name,
-        "revision": manifest.revision,
+        "title": f"{name} {revision} on {len(files)} images",
+        "model": name,
+        "revision": revision,
         "images": len(files),
-        "threads": threads,
         "batch_size": BATCH_SIZE,
-        "hardware": _machine.hardware(),
-        "versions": _machine.versions(),
         "results": rows,
     }
 
 
-def _turns(
-    contenders: list[Contender], files: list[str], description: str
-) -> Iterator[tuple[Contender, list[str]]]:
-    for number, start in enumerate(track(range(0, len(files), _TURN), description)):
-        for contender in contenders[:: -1 if number % 2 else 1]:
-            yield contender, files[start : start + _TURN]
-
-
-def _summary(examples: list[Example], calls: list[Call], baseline: list[Call]) -> dict[str, Any]:
-    seconds = np.array([call.seconds for call in calls])
+def _summary(examples: list[Example], calls: list[_Call], baseline: list[_Call]) -> dict[str, Any]:
     cosines = [ours.embedding @ its.embedding for ours, its in zip(calls, baseline, strict=True)]
     results = [call.result for call in calls]
     return {
-        "backend": results[0].backend,
-        "precision": results[0].precision,
-        "latency_ms": {f"p{p}": 1000 * float(np.percentile(seconds, p)) for p in (50, 90, 99)},
-        "speed_up": float(np.median([call.seconds for call in baseline]) / np.median(seconds)),
-        "stage_ms": {s: 1000 * float(np.median([c.stages[s] for c in calls])) for s in STAGES},
+        **latency([call.seconds for call in calls], [call.seconds for call in baseline]),
+        "stage_ms": {
+            stage: 1000 * float(np.median([call.stages[stage] for call in calls]))
+            for stage in calls[0].stages
+        },
         "mean_cosine": float(np.mean(cosines)),
         "quality": quality(examples, results) if examples[0].accept else None,
     }
+
+
+class _Worker:
+    def __init__(self, entrant: Entrant, model: str, threads: int, file: str) -> None:
+        if entrant.runtime == OURS:
+            self._captioner = Captioner(
+                model, backend=entrant.backend, precision=entrant.precision, threads=threads
+            )
+        else:
+            from iconcap_bench._pytorch import PyTorchCaptioner
+
+            self._captioner = PyTorchCaptioner(entrant, model, threads)
+        pipeline = self._captioner._pipeline
+        assert isinstance(pipeline, IndexPipeline)
+        self._watch = Stopwatch()
+        self._watch.watch("read", pipeline.encoder, "prepare")
+        self._watch.watch("encode", pipeline.encoder, "embed")
+        self._watch.watch("subjects", pipeline.index, "describe")
+        self._first = self._captioner.caption(file)
+
+    def precision(self) -> str:
+        return self._first.precision
+
+    def single_calls(self, files: list[str]) -> list[_Call]:
+        calls, watch = [], self._watch
+        for file in files:
+            seconds, result = timed(self._captioner.caption, file)
+            calls.append(_Call(seconds, dict(watch.seconds), watch.results["encode"][0], result))
+        return calls
+
+    def batched(self, files: list[str]) -> float:
+        """Seconds that `caption_many` takes."""
+        seconds, results = timed(list, self._captioner.caption_many(files))
+        for result in results:
+            if isinstance(result, InputError):
+                raise result
+        return seconds

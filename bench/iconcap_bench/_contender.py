@@ -1,30 +1,34 @@
-"""One way to caption, in a process of its own, so that its start-up and memory are its own."""
+"""One way to do a job, in a process of its own, so that its start-up and memory are its own."""
 
 import multiprocessing
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
+import numpy as np
 import psutil
 
-from iconcap_edge import Caption, Captioner, InputError
-from iconcap_edge._weights import Array
+from iconcap_edge._progress import track
 
-PYTORCH = "pytorch"
-STAGES = ("read", "encode", "subjects")
+T = TypeVar("T")
+OURS, EAGER = "iconcap-edge", "pytorch eager"
 
 
 @dataclass(frozen=True)
-class Call:
-    """One call from a file to its caption."""
+class Entrant:
+    runtime: str
+    backend: str  # for PyTorch, its device
+    precision: str
 
-    seconds: float
-    stages: dict[str, float]
-    embedding: Array
-    result: Caption
+
+def entrants(precisions: Sequence[str]) -> list[Entrant]:
+    """The baseline first."""
+    return [Entrant(EAGER, "cpu", "fp32"), *(Entrant(OURS, "cpu", each) for each in precisions)]
 
 
 def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
@@ -33,86 +37,98 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     return time.perf_counter() - start, value
 
 
-class Contender:
-    """`kind` is PYTORCH or one of our precisions."""
+class Stopwatch:
+    """Times stages inside the real call, so that there is no second pipeline to keep in step."""
 
-    def __init__(self, kind: str, model: str, threads: int) -> None:
-        self.kind, self._settings = kind, (kind, model, threads)
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+        self.results: dict[str, Any] = {}
+
+    def watch(self, stage: str, owner: object, method: str) -> None:
+        original = getattr(owner, method)
+
+        def watched(*arguments: Any) -> Any:
+            self.seconds[stage], self.results[stage] = timed(original, *arguments)
+            return self.results[stage]
+
+        setattr(owner, method, watched)
+
+
+class Contender:
+    def __init__(self, entrant: Entrant) -> None:
+        self.entrant = entrant
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
-    def start(self, file: str) -> float:
-        """Seconds from starting Python to the first caption."""
-        return timed(self._ask, _start, *self._settings, file)[0]
+    def start(self, worker: Callable[..., Any], *arguments: Any) -> None:
+        """Start Python, and make `worker(entrant, *arguments)` there."""
+        made = self._process.submit(_start, worker, self.entrant, *arguments)
+        self.start_up_seconds = timed(made.result)[0]
 
-    def single_calls(self, files: list[str]) -> list[Call]:
-        calls: list[Call] = self._ask(_single_calls, files)
-        return calls
+    def ask(self, method: str, *arguments: Any) -> Any:
+        return self._process.submit(_call, method, *arguments).result()
 
-    def batched(self, files: list[str]) -> float:
-        """Seconds that `caption_many` takes."""
-        return float(self._ask(_batched, files))
-
-    def peak_bytes(self) -> int:
-        return int(self._ask(_peak_bytes))
+    def facts(self) -> dict[str, Any]:
+        """What every benchmark reports of it."""
+        return {
+            "runtime": self.entrant.runtime,
+            "backend": self.entrant.backend,
+            "precision": self.ask("precision"),
+            "start_up_seconds": self.start_up_seconds,
+            "peak_memory_mb": self._process.submit(_peak_bytes).result() / 1e6,
+        }
 
     def close(self) -> None:
         self._process.shutdown(cancel_futures=True)
 
-    def _ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return self._process.submit(function, *arguments).result()
+
+@contextmanager
+def started(
+    field: Sequence[Entrant], worker: Callable[..., Any], *arguments: Any
+) -> Iterator[list[Contender]]:
+    with ExitStack() as stack:
+        contenders = [stack.enter_context(closing(Contender(each))) for each in field]
+        for each in reversed(contenders):
+            each.start(worker, *arguments)
+        yield contenders
 
 
-# The rest runs in the contender's process, which holds one captioner.
-_captioner: Captioner
-_latest: dict[str, tuple[float, Any]] = {}  # each stage's seconds and result
+def take_turns(
+    contenders: list[Contender], method: str, turns: Sequence[T], description: str
+) -> dict[Contender, list[Any]]:
+    """Each one's answer to each turn. Alternating spreads a machine's slow spells over them all."""
+    answers: dict[Contender, list[Any]] = {each: [] for each in contenders}
+    for number, turn in enumerate(track(turns, description)):
+        for each in contenders[:: -1 if number % 2 else 1]:
+            answers[each].append(each.ask(method, turn))
+    return answers
 
 
-def _start(kind: str, model: str, threads: int, file: str) -> None:
-    global _captioner
-    if kind == PYTORCH:
-        from iconcap_bench._pytorch import PyTorchCaptioner
-
-        _captioner = PyTorchCaptioner(model, threads)
-    else:
-        _captioner = Captioner(model, precision=kind, threads=threads)
-    _watch("read", _captioner._encoder, "prepare")
-    _watch("encode", _captioner._encoder, "embed")
-    _watch("subjects", _captioner, "_describe")
-    _captioner.caption(file)
+def latency(seconds: Sequence[float], baseline: Sequence[float]) -> dict[str, Any]:
+    return {
+        "latency_ms": {f"p{p}": 1000 * float(np.percentile(seconds, p)) for p in (50, 90, 99)},
+        "speed_up": float(np.median(baseline) / np.median(seconds)),
+    }
 
 
-def _watch(stage: str, owner: object, method: str) -> None:
-    """Time a stage inside the real call, so that there is no second pipeline to keep in step."""
-    original = getattr(owner, method)
-
-    def watched(*arguments: Any) -> Any:
-        _latest[stage] = timed(original, *arguments)
-        return _latest[stage][1]
-
-    setattr(owner, method, watched)
+# The rest runs in the contender's process.
+_worker: Any
 
 
-def _single_calls(files: list[str]) -> list[Call]:
-    calls = []
-    for file in files:
-        seconds, result = timed(_captioner.caption, file)
-        stages = {stage: _latest[stage][0] for stage in STAGES}
-        calls.append(Call(seconds, stages, _latest["encode"][1][0], result))
-    return calls
+def _start(worker: Callable[..., Any], *arguments: Any) -> None:
+    global _worker
+    _worker = worker(*arguments)
 
 
-def _batched(files: list[str]) -> float:
-    seconds, results = timed(list, _captioner.caption_many(files))
-    for result in results:
-        if isinstance(result, InputError):
-            raise result
-    return seconds
+def _call(method: str, *arguments: Any) -> Any:
+    return getattr(_worker, method)(*arguments)
 
 
 def _peak_bytes() -> int:
     if sys.platform == "win32":
         return int(psutil.Process().memory_info().peak_wset)
+    if sys.platform == "linux":  # there ru_maxrss starts at the parent's peak
+        status = Path("/proc/self/status").read_text().split()
+        return int(status[status.index("VmHWM:") + 1]) * 1024
     import resource
 
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

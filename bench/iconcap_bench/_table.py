@@ -1,58 +1,76 @@
 """A benchmark's result as Markdown tables, which read well in a terminal too."""
 
-import functools
-import operator
 from typing import Any
 
-_SPEED = (
+# Per suite: a row's label, its place in a result, and its format. Rows with no figure are left out.
+_LATENCY = (
     ("Single image, p50 (ms)", "latency_ms.p50", ".1f"),
     ("Single image, p90 (ms)", "latency_ms.p90", ".1f"),
     ("Single image, p99 (ms)", "latency_ms.p99", ".1f"),
     ("Speed-up at p50", "speed_up", ".2f"),
-    ("Batched (images/s)", "images_per_second", ".2f"),
-    ("Start to first caption (s)", "start_up_seconds", ".2f"),
-    ("Peak memory (MB)", "peak_memory_mb", ".0f"),
-    ("Stage: read (ms)", "stage_ms.read", ".1f"),
-    ("Stage: encode (ms)", "stage_ms.encode", ".1f"),
-    ("Stage: subjects (ms)", "stage_ms.subjects", ".1f"),
-    ("Mean cosine with PyTorch", "mean_cosine", ".4f"),
 )
-_QUALITY = (
-    ("Top-1", "quality.top1", ".3f"),
-    ("Top-5", "quality.top5", ".3f"),
-    ("Top-1, catalogued images", "quality.catalogued.top1", ".3f"),
-    ("Top-5, catalogued images", "quality.catalogued.top5", ".3f"),
-    ("First subject accepted", "quality.accepted", ".3f"),
-    ("Hits among those", "quality.hits_of_accepted", ".3f"),
-    ("Calibration error", "quality.calibration_error", ".3f"),
-)
+_MEMORY = (("Peak memory (MB)", "peak_memory_mb", ".0f"),)
+_ROWS = {
+    "captioner": (
+        *_LATENCY,
+        ("Batched (images/s)", "images_per_second", ".2f"),
+        ("Start to first caption (s)", "start_up_seconds", ".2f"),
+        *_MEMORY,
+        ("Stage: read (ms)", "stage_ms.read", ".1f"),
+        ("Stage: encode (ms)", "stage_ms.encode", ".1f"),
+        ("Stage: subjects (ms)", "stage_ms.subjects", ".1f"),
+        ("Mean cosine with PyTorch", "mean_cosine", ".4f"),
+        ("Top-1", "quality.top1", ".3f"),
+        ("Top-5", "quality.top5", ".3f"),
+        ("Top-1, catalogued images", "quality.catalogued.top1", ".3f"),
+        ("Top-5, catalogued images", "quality.catalogued.top5", ".3f"),
+        ("First subject accepted", "quality.accepted", ".3f"),
+        ("Hits among those", "quality.hits_of_accepted", ".3f"),
+        ("Calibration error", "quality.calibration_error", ".3f"),
+    ),
+    "decoder": (
+        ("Greedy, p50 (ms)", "greedy.latency_ms.p50", ".1f"),
+        ("Greedy, p90 (ms)", "greedy.latency_ms.p90", ".1f"),
+        ("Greedy, speed-up", "greedy.speed_up", ".2f"),
+        ("Greedy, captions equal to PyTorch's", "greedy.same_captions", ".2f"),
+        ("5 beams, p50 (ms)", "beams.latency_ms.p50", ".1f"),
+        ("5 beams, p90 (ms)", "beams.latency_ms.p90", ".1f"),
+        ("5 beams, speed-up", "beams.speed_up", ".2f"),
+        ("5 beams, captions equal to PyTorch's", "beams.same_captions", ".2f"),
+        *_MEMORY,
+    ),
+}
 
 
 def as_markdown(report: dict[str, Any]) -> str:
     results, hardware = report["results"], report["hardware"]
     names = [f"{result['runtime']} {result['precision']}" for result in results]
-    has_quality = results[0]["quality"] is not None
     rows = [
         [label, *(_cell(result, path, style) for result in results)]
-        for label, path, style in _SPEED + (_QUALITY if has_quality else ())
+        for label, path, style in _ROWS[report["suite"]]
     ]
     parts = [
-        f"{report['model']} {report['revision']} on {report['images']} images; "
+        f"{report['title']}; "
         f"{report['threads']} threads of {hardware['cpu']} ({', '.join(hardware['cpu_flags'])})\n"
         + ", ".join(f"{name} {version}" for name, version in report["versions"].items()),
-        _table(["", *names], rows),
+        _table(["", *names], [row for row in rows if set(row[1:]) != {"-"}]),
     ]
-    if has_quality:
+    if quality := results[-1].get("quality"):
         curve = [
             [_cell(point, key, ".2f") for key in ("threshold", "accepted", "hits_of_accepted")]
-            for point in results[-1]["quality"]["curve"]
+            for point in quality["curve"]
         ]
         parts.append(_table([f"Threshold ({names[-1]})", "Accepted", "Hits among those"], curve))
+    if agreement := report.get("agreement"):
+        shares = [[k, f"{v['next_token']:.3f}", str(v["places"])] for k, v in agreement.items()]
+        parts.append(_table(["The given model", "Next token equal to FP32's", "Places"], shares))
     return "\n\n".join(parts)
 
 
 def _cell(result: dict[str, Any], path: str, style: str) -> str:
-    value = functools.reduce(operator.getitem, path.split("."), result)
+    value: Any = result
+    for key in path.split("."):
+        value = (value or {}).get(key)
     return "-" if value is None else format(value, style)
 
 

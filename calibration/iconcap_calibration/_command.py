@@ -1,13 +1,16 @@
 """`iconcap-edge calibrate`."""
 
 from enum import Enum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from iconcap_edge._bundle import PRECISIONS
+from iconcap_edge._images import looks_like_image
 from iconcap_edge._inputs import image_files
+from iconcap_edge._manifest import PRECISIONS
 from iconcap_edge._models import open_model
+from iconcap_edge._regions import is_region_file
 from iconcap_edge.cli._options import DEFAULT_MODEL, Model, OutputFolder, needs_extra
 
 app = typer.Typer()
@@ -20,7 +23,7 @@ class _Lower(str, Enum):
 
 @app.command()
 def calibrate(
-    images: Annotated[list[str], typer.Argument(help="Files or folders of typical artworks.")],
+    images: Annotated[list[str], typer.Argument(help="Typical artworks, or their .npz regions.")],
     output: OutputFolder,
     model: Model = DEFAULT_MODEL,
     precision: Annotated[
@@ -35,10 +38,11 @@ def calibrate(
         from iconcap_calibration import _calibrate
 
     precisions = [each for each in PRECISIONS if each in (precision or list(_Lower))]
-    files = image_files(images)
+    files = image_files(images, lambda path: looks_like_image(path) or is_region_file(path))
     bundle = _calibrate.calibrate(open_model(model), files, precisions, merge, output)
-    for graph in bundle.manifest.vision.graphs:
-        if graph.precision in precisions:
-            gate = "{mean_cosine:.4f} (worst {min_cosine:.4f}) on {images:.0f} held-out images"
-            print(f"{graph.precision}: cosine with FP32 {gate.format(**graph.gate)}")
+    for stage in bundle.manifest.graph_stages():
+        for graph in stage.graphs:
+            if graph.precision in precisions:
+                figures = ", ".join(f"{name} {value:g}" for name, value in graph.gate.items())
+                print(f"{Path(graph.weights).stem} against FP32, on held-out inputs: {figures}")
     print(f"Wrote {output}")

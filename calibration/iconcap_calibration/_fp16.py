@@ -1,41 +1,74 @@
-"""FP32 to a typed FP16 graph, with the same inputs and outputs."""
+"""FP32 to typed FP16 graphs."""
+
+from collections.abc import Collection
 
 import numpy as np
 import onnx
+from onnx import TensorProto
 
-from iconcap_calibration._network import Network
+from iconcap_calibration._network import Network, Parts
 
 _KEPT_IN_FP32 = ("LayerNormalization", "Softmax")  # their sums overflow or lose too much in FP16
+EXACT = "exact."  # nodes whose names start so stay in FP32 too
 
 
-def to_fp16(source: Network) -> Network:
-    """For graphs whose computed tensors are all floats, as an encoder's are."""
+def to_fp16(parts: Parts, resident: Collection[str] = ()) -> Parts:
+    """Inputs and outputs stay FP32, but for the `resident` ones, which pass between graphs."""
+    return {part: _convert(network, resident) for part, network in parts.items()}
+
+
+def _convert(source: Network, resident: Collection[str]) -> Network:
     network = source.without_nodes()
-    in_fp32 = {value.name for value in source.inputs}
-    outputs = {value.name for value in source.outputs}
-    casts: set[str] = set()
+    network.inputs, network.outputs = (
+        [_as_fp16(value) if value.name in resident else value for value in values]
+        for values in (source.inputs, source.outputs)
+    )
+    kinds = {value.name: value.type.tensor_type.elem_type for value in network.inputs}
+    fp32_outputs = {value.name for value in source.outputs} - set(resident)
 
-    def operand(name: str, want_fp32: bool) -> str:
+    def operand(name: str, kind: int) -> str:
         if name in source.constants:
-            if source.constants[name].dtype == np.float32 and not want_fp32:
-                network.constant(name, source.constants[name], np.float16)
-                if step := source.recipe.steps.get(name):
-                    network.recipe.steps[name] = step.model_copy(update={"dtype": "float16"})
+            if source.constants[name].dtype != np.float32 or kind == TensorProto.FLOAT:
+                return name
+            if step := network.recipe.steps.pop(name, None):
+                network.recipe.steps[f"{name}.fp16"] = step.model_copy(update={"dtype": "float16"})
+            return network.constant(f"{name}.fp16", source.constants[name], np.float16)
+        if kinds.get(name) not in (TensorProto.FLOAT, TensorProto.FLOAT16) or kinds[name] == kind:
             return name
-        if (name in in_fp32) == want_fp32:
-            return name
-        cast = f"{name}.{'fp32' if want_fp32 else 'fp16'}"
-        if cast not in casts:
-            kind = onnx.TensorProto.FLOAT if want_fp32 else onnx.TensorProto.FLOAT16
-            casts.add(network.add("Cast", [name], cast, to=kind))
+        cast = f"{name}.{'fp32' if kind == TensorProto.FLOAT else 'fp16'}"
+        if cast not in kinds:
+            kinds[network.add("Cast", [name], cast, to=kind)] = kind
         return cast
 
     for original in source.nodes:
-        keep = original.op_type in _KEPT_IN_FP32 or not outputs.isdisjoint(original.output)
+        is_exact = original.op_type in _KEPT_IN_FP32 or original.name.startswith(EXACT)
+        is_exact = is_exact or not fp32_outputs.isdisjoint(original.output)
+        kind = TensorProto.FLOAT if is_exact else TensorProto.FLOAT16
         node = onnx.NodeProto()
         node.CopyFrom(original)
-        node.input[:] = [operand(name, keep) for name in original.input]
+        node.input[:] = [operand(name, kind) for name in original.input]
+        if node.op_type == "Cast" and node.attribute[0].i == TensorProto.FLOAT:
+            node.attribute[0].i = kind
         network.nodes.append(node)
-        if keep:
-            in_fp32.update(node.output)
+        if _gives_floats(original, source, kinds):
+            kinds[node.output[0]] = kind
+            if node.op_type == "Split":
+                kinds.update(dict.fromkeys(node.output, kind))
     return network
+
+
+def _gives_floats(node: onnx.NodeProto, network: Network, kinds: dict[str, int]) -> bool:
+    """True of the operators that our exporters use. TopK's second output is left out above."""
+    if node.op_type == "Cast":
+        return bool(node.attribute[0].i == TensorProto.FLOAT)
+    data = node.input[1 if node.op_type == "Where" else 0]
+    if data in network.constants:
+        return bool(network.constants[data].dtype == np.float32)
+    return kinds.get(data) in (TensorProto.FLOAT, TensorProto.FLOAT16)
+
+
+def _as_fp16(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+    copy = onnx.ValueInfoProto()
+    copy.CopyFrom(value)
+    copy.type.tensor_type.elem_type = TensorProto.FLOAT16
+    return copy

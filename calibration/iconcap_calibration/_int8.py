@@ -1,89 +1,21 @@
-"""FP32 to an INT8 graph for ONNX Runtime on CPUs, with static scales."""
-
-import tempfile
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from contextlib import closing
-from dataclasses import dataclass, replace
-from pathlib import Path
+"""An encoder's linear layer in INT8, for ONNX Runtime on CPUs, with static scales."""
 
 import numpy as np
 import onnx
-from onnx import helper
 
+from iconcap_calibration._layers import Linear
 from iconcap_calibration._network import ORT_DOMAIN, Network
 from iconcap_calibration._scales import ChannelStatistics, Scales, plain_scales, smoothed_scales
-from iconcap_edge._weights import Array, quantize
-from iconcap_edge.backends._contract import Backend
+from iconcap_edge._weights import quantize
 
 
-@dataclass(frozen=True)
-class _Linear:
-    """A MatMul with constant weights, and the Add of its bias."""
-
-    input: str
-    matrix: str
-    product: str
-    bias: str
-    output: str
-    norm: onnx.NodeProto | None  # the LayerNormalization that feeds this layer and nothing else
-
-
-def to_int8(
-    source: Network, scope: str, samples: Iterable[Mapping[str, Array]], backend: Backend
-) -> Network:
-    """Quantise the linear layers whose names start with `scope`, with ranges from `samples`."""
-    layers = _linear_layers(source, scope)
-    seen = _observe(source, layers, samples, backend)
-    by_output, products = {x.output: x for x in layers}, {x.product for x in layers}
-    network = source.without_nodes()
-    for node in source.nodes:
-        if layer := by_output.get(node.output[0]):
-            _add_quantised(network, layer, seen[layer.input])
-        elif node.output[0] not in products:
-            network.nodes.append(node)
-    return network
-
-
-def _linear_layers(network: Network, scope: str) -> list[_Linear]:
-    producers = {node.output[0]: node for node in network.nodes}
-    readers = Counter(name for node in network.nodes for name in node.input)
-    layers = []
-    for node in network.nodes:
-        if node.op_type != "Add" or not node.name.startswith(scope):
-            continue
-        product, bias = node.input
-        matmul = producers.get(product)
-        if matmul and matmul.op_type == "MatMul" and matmul.input[1] in network.recipe.steps:
-            x, matrix = matmul.input
-            is_own_norm = producers[x].op_type == "LayerNormalization" and readers[x] == 1
-            norm = producers[x] if is_own_norm else None
-            layers.append(_Linear(x, matrix, product, bias, node.output[0], norm))
-    return layers
-
-
-def _observe(
-    network: Network,
-    layers: list[_Linear],
-    samples: Iterable[Mapping[str, Array]],
-    backend: Backend,
-) -> dict[str, ChannelStatistics]:
-    seen = {x.input: ChannelStatistics(len(network.constants[x.matrix])) for x in layers}
-    taps = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in seen]
-    with tempfile.TemporaryDirectory() as folder:
-        files = replace(network, outputs=taps).save(Path(folder), "taps", "fp32")
-        with closing(backend.load(Path(folder) / files.graph)) as graph:
-            for sample in samples:
-                for name, values in graph.run(sample).items():
-                    seen[name].add(values)
-    return seen
-
-
-def _add_quantised(network: Network, layer: _Linear, seen: ChannelStatistics) -> None:
+def add_static_layer(network: Network, layer: Linear, seen: ChannelStatistics) -> None:
     name, matrix = layer.output, network.constants[layer.matrix]
-    scales = (smoothed_scales if layer.norm else plain_scales)(matrix, seen)
-    if layer.norm:
-        _fold_into_norm(network, layer.norm, scales)
+    if layer.source and layer.source.op_type == "LayerNormalization" and layer.is_only_reader:
+        scales = smoothed_scales(matrix, seen)
+        _fold_into_norm(network, layer.source, scales)
+    else:
+        scales = plain_scales(matrix, seen)
 
     levels = quantize(matrix, scales.factors, scales.column_steps)
     network.constant(layer.matrix, levels, np.int8)

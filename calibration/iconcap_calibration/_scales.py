@@ -26,6 +26,10 @@ class ChannelStatistics:
         rows = values.reshape(-1, values.shape[-1])
         self.lows.append(rows.min(axis=0))
         self.highs.append(rows.max(axis=0))
+        self.add_moments(rows)
+
+    def add_moments(self, values: Array) -> None:
+        rows = values.reshape(-1, values.shape[-1])
         self._sum += rows.sum(axis=0)
         self._squares += np.einsum("ij,ij->j", rows, rows)
         self._rows += len(rows)

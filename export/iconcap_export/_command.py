@@ -1,6 +1,7 @@
 """`iconcap-edge export`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -8,6 +9,7 @@ from iconcap_edge.cli._options import OutputFolder, needs_extra
 
 _SIGLIP = "google/siglip2-base-patch16-224"
 _SIGLIP_REVISION = "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
+_BERT = "google-bert/bert-base-cased"
 
 app = typer.Typer()
 export = typer.Typer(help="Turn PyTorch models into bundles.", no_args_is_help=True)
@@ -27,3 +29,29 @@ def siglip(
     revision = revision or (_SIGLIP_REVISION if checkpoint == _SIGLIP else None)
     difference = export_siglip(checkpoint, revision, output)
     print(f"Wrote {output}; the largest difference from transformers is {difference:.1e}")
+
+
+def _file(text: str) -> Any:
+    return typer.Option(exists=True, dir_okay=False, metavar="FILE", help=text)
+
+
+@export.command()
+def vlp(
+    checkpoint: Annotated[Path, _file("The original implementation's model.N.bin.")],
+    output: OutputFolder,
+    bert_config: Annotated[Path | None, _file("Its sizes. Default: BERT-base's.")] = None,
+    tokenizer: Annotated[
+        str, typer.Option(metavar="NAME|FILE", help="Its vocab.txt, or a model on the hub.")
+    ] = _BERT,
+    whole_texts: Annotated[
+        bool, typer.Option("--whole-texts", help="Let it write only whole Iconclass texts.")
+    ] = False,
+) -> None:
+    """Export a VLP captioner in FP32, and check it against PyTorch."""
+    with needs_extra("export"):
+        from iconcap_export._vlp import VlpSource, export_vlp
+        from iconcap_train._vlp_checkpoint import load_vlp
+
+    source = VlpSource(load_vlp(checkpoint, bert_config), checkpoint.name, tokenizer, whole_texts)
+    difference = export_vlp(source, output)
+    print(f"Wrote {output}; the largest difference from PyTorch's logits is {difference:.1e}")

@@ -8,18 +8,11 @@ import numpy as np
 from PIL import Image
 from safetensors.numpy import save
 
-from iconcap_edge._bundle import (
-    Bundle,
-    Credit,
-    EncoderStage,
-    Manifest,
-    Preprocessing,
-    file_sha256,
-    new_folder,
-    seal,
-)
-from iconcap_edge._encoder import Encoder
+from iconcap_calibration._network import save_parts
+from iconcap_edge._bundle import Bundle, file_sha256, new_folder, seal
+from iconcap_edge._encoder import PART, open_encoder
 from iconcap_edge._errors import SetupError
+from iconcap_edge._manifest import Credit, EncoderStage, Manifest, Preprocessing
 from iconcap_edge._models import built_in_names, shipped
 from iconcap_edge._weights import Array
 from iconcap_edge.backends import open_backend
@@ -36,9 +29,8 @@ def export_siglip(checkpoint: str, revision: str | None, output: Path) -> float:
     with new_folder(output) as draft:
         tower = VisionTower(checkpoint, revision)
         settings = _preprocessing(tower.processor, tower.model.config.image_size)
-        graph = build_vision_tower(tower.model.config, tower.weights()).save(
-            draft, "vision", "fp32"
-        )
+        network = build_vision_tower(tower.model.config, tower.weights())
+        graph = save_parts({PART: network}, draft, "vision", "fp32")
 
         size, resample = (settings.size,) * 2, Image.Resampling[settings.resample.upper()]
         images = [image.resize(size, resample) for image in (sailing_ship(), flowers())]
@@ -56,7 +48,7 @@ def export_siglip(checkpoint: str, revision: str | None, output: Path) -> float:
         licence = "Apache-2.0" if checkpoint.startswith("google/siglip") else "the checkpoint's"
         credit = Credit(what="vision tower", source=checkpoint, licence=licence)
         manifest = Manifest(name=output.resolve().name, vision=stage, credits=[credit])
-        _adopt_shipped_index(manifest, draft)
+        _adopt_shipped_index(manifest, graph.weights, draft)
         difference = _check(seal(draft, manifest), pixels, expected)
     return difference
 
@@ -77,19 +69,18 @@ def _preprocessing(processor: Any, size: int) -> Preprocessing:
     )
 
 
-def _adopt_shipped_index(manifest: Manifest, folder: Path) -> None:
+def _adopt_shipped_index(manifest: Manifest, weights: str, folder: Path) -> None:
     """If these are a built-in model's very weights, its subject index fits them."""
-    weights = manifest.vision.graphs[0].weights
     checksum = file_sha256(folder / weights)
     for bundle in map(shipped, built_in_names()):
         head, record = bundle.manifest.head, bundle.manifest.files.get(weights)
         if head and record and record.sha256 == checksum:
-            bundle.copy_files([head.index, head.vocabulary], folder)
+            bundle.copy_files(head.names(), folder)
             manifest.head, manifest.credits = head, bundle.manifest.credits
 
 
 def _check(bundle: Bundle, pixels: Array, expected: Array) -> float:
-    with closing(Encoder(bundle, open_backend("cpu", None), "fp32")) as encoder:
+    with closing(open_encoder(bundle, open_backend("cpu", None), "fp32")) as encoder:
         together, alone = encoder.embed(list(pixels)), encoder.embed([pixels[-1]])
     difference = float(np.abs(np.concatenate([together - expected, alone - expected[-1]])).max())
     if not difference <= _MAX_DIFFERENCE:

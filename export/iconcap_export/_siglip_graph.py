@@ -8,9 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
 
-from iconcap_calibration._network import Network
+from iconcap_calibration._network import Network, tensor
 from iconcap_edge._encoder import INPUT, OUTPUT
 from iconcap_edge._errors import SetupError
 from iconcap_edge._weights import Array, Step
@@ -42,14 +41,12 @@ class _Tower:
         self._width: int = config.hidden_size
         self._heads: int = config.num_attention_heads
         self._head_width = self._width // self._heads
-        pixels: list[str | int] = ["batch", 3, config.image_size, config.image_size]
         self.network = Network(
-            inputs=[helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, pixels)],
-            outputs=[
-                helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["batch", self._width])
-            ],
+            inputs=[tensor(INPUT, np.float32, "batch", 3, config.image_size, config.image_size)],
+            outputs=[tensor(OUTPUT, np.float32, "batch", self._width)],
         )
         self._add, self._constant = self.network.add, self.network.constant
+        self._reshape = self.network.reshape
 
     def patches(self, pixels: str) -> str:
         """A convolution whose stride is its size is one matrix product, which is faster."""
@@ -113,9 +110,7 @@ class _Tower:
 
     def _attention(self, qkv: str, name: str) -> str:
         parts = [f"{name}.{part}" for part in "qkv"]
-        self.network.nodes.append(
-            helper.make_node("Split", [qkv], parts, f"{name}.split", axis=-1, num_outputs=3)
-        )
+        self.network.add_many("Split", [qkv], parts, axis=-1, num_outputs=3)
         q, k, v = (
             self._add(
                 "Transpose",
@@ -149,9 +144,6 @@ class _Tower:
         step = Step(sources={_PREFIX + s: self._read(s).shape for s in sources}, **layout)
         self.network.recipe.steps[name] = step
         return self._constant(name, step.matrix(self._weights.__getitem__))
-
-    def _reshape(self, x: str, shape: list[int], name: str) -> str:
-        return self._add("Reshape", [x, self._constant(f"{name}.shape", shape, np.int64)], name)
 
     def _read(self, name: str) -> Array:
         return self._weights[_PREFIX + name]

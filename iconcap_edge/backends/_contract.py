@@ -1,19 +1,49 @@
-"""All that the stages know of a backend: load a graph, and run it on named arrays."""
+"""All that the stages know of a backend: graphs to run, and memory that stays on its device."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from iconcap_edge._bundle import Bundle, GraphFiles, Precision
-from iconcap_edge._errors import SetupError
+from numpy.typing import DTypeLike
+
+from iconcap_edge._manifest import Precision
 from iconcap_edge._weights import Array
+
+
+class Span(NamedTuple):
+    """The sizes that a named dimension will take."""
+
+    least: int
+    usual: int
+    most: int
+
+
+Profile = Mapping[str, Span]
+
+
+class Memory(Protocol):
+    """A flat buffer on the device. It lives as long as its backend, or until it is freed."""
+
+    def free(self) -> None: ...
+
+
+class Resident(NamedTuple):
+    """A tensor that starts at the start of a buffer, and may be shorter than it."""
+
+    memory: Memory
+    shape: tuple[int, ...]
 
 
 class Graph(Protocol):
     """A loaded graph, for one thread at a time."""
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """The outputs belong to the caller."""
+    def run(
+        self, inputs: Mapping[str, Array | Resident], into: Mapping[str, Resident] | None = None
+    ) -> dict[str, Array]:
+        """Outputs named in `into` stay on the device. The others belong to the caller.
+
+        A backend may run the graph more than once, so doing that must give the same result.
+        """
 
     def close(self) -> None: ...
 
@@ -22,25 +52,10 @@ class Backend(Protocol):
     name: str
     device: str  # "cpu" or "gpu": which of a bundle's graphs it can take
     precisions: tuple[Precision, ...]  # fastest first
+    scatters_in_place: bool  # whether a ScatterND's input and output may share their memory
 
-    def load(self, path: Path) -> Graph: ...
+    def load(self, path: Path, profiles: Sequence[Profile] = ()) -> Graph:
+        """Every run's shapes must lie within one of `profiles`."""
 
-
-def choose_graph(
-    bundle: Bundle, graphs: list[GraphFiles], backend: Backend, precision: str
-) -> GraphFiles:
-    """The graph of the precision asked for or, for "auto", the backend's fastest."""
-    usable = {g.precision: g for g in graphs if g.device in ("any", backend.device)}
-    for candidate in backend.precisions:
-        if candidate in usable and precision in ("auto", candidate):
-            return usable[candidate]
-    raise SetupError(
-        "precision_unavailable",
-        f"{bundle.folder} has no {precision!r} graph for the {backend.name} backend; it has "
-        f"{', '.join(usable) or 'none'}. `iconcap-edge calibrate` adds fp16 and int8",
-    )
-
-
-def load_graph(bundle: Bundle, files: GraphFiles, backend: Backend) -> Graph:
-    bundle.file(files.weights)
-    return backend.load(bundle.file(files.graph))
+    def allocate(self, elements: int, dtype: DTypeLike) -> Memory:
+        """Filled with zeros."""

@@ -1,12 +1,17 @@
 """ONNX Runtime on the CPU."""
 
+import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from iconcap_edge._bundle import Precision
+import numpy as np
+from numpy.typing import DTypeLike
+
 from iconcap_edge._errors import SetupError
+from iconcap_edge._manifest import Precision
 from iconcap_edge._weights import Array
+from iconcap_edge.backends._contract import Graph, Profile, Resident
 
 # Official builds report to Microsoft unless this is set before they load (their Privacy.md).
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -18,11 +23,12 @@ class CpuBackend:
     name = "cpu"
     device = "cpu"
     precisions: tuple[Precision, ...] = ("int8", "fp32", "fp16")  # most CPUs only emulate FP16
+    scatters_in_place = True
 
     def __init__(self, threads: int | None) -> None:
         self._threads = threads or _allowed_cores()
 
-    def load(self, path: Path) -> "_Session":
+    def load(self, path: Path, profiles: Sequence[Profile] = ()) -> Graph:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # errors reach the caller as exceptions
         options.intra_op_num_threads = self._threads
@@ -34,14 +40,47 @@ class CpuBackend:
             message = f"ONNX Runtime {onnxruntime.__version__} cannot load {path}: {error}"
             raise SetupError("cannot_load_graph", message) from error
 
+    def allocate(self, elements: int, dtype: DTypeLike) -> "_HostMemory":
+        return _HostMemory(np.zeros(elements, dtype))  # pages cost nothing until they are touched
+
+
+class _HostMemory:
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def free(self) -> None:
+        self.array = self.array[:0].copy()
+
+
+def _view(tensor: Resident) -> Array:
+    assert isinstance(tensor.memory, _HostMemory)
+    return tensor.memory.array[: math.prod(tensor.shape)].reshape(tensor.shape)
+
 
 class _Session:
     def __init__(self, session: onnxruntime.InferenceSession) -> None:
         self._session = session
         self._outputs = [output.name for output in session.get_outputs()]
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
+    def run(
+        self, inputs: Mapping[str, Array | Resident], into: Mapping[str, Resident] | None = None
+    ) -> dict[str, Array]:
+        arrays = {k: _view(v) if isinstance(v, Resident) else v for k, v in inputs.items()}
+        if not into:
+            return dict(zip(self._outputs, self._session.run(None, arrays), strict=True))
+        binding = self._session.io_binding()
+        arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        for name, array in arrays.items():
+            binding.bind_cpu_input(name, array)
+        returned = [name for name in self._outputs if name not in into]
+        for name in returned:
+            binding.bind_output(name)
+        for name, tensor in into.items():
+            view = _view(tensor)
+            binding.bind_output(name, "cpu", 0, view.dtype, view.shape, view.ctypes.data)
+        self._session.run_with_iobinding(binding)
+        values = binding.get_outputs_as_ortvaluevector()
+        return {name: values[n].numpy().copy() for n, name in enumerate(returned)}
 
     def close(self) -> None:
         self._session = None

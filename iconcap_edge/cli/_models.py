@@ -48,7 +48,8 @@ def _state(name: str) -> str:
     except SetupError as error:
         return error.message
     manifest = bundle.manifest
-    precisions = ", ".join(graph.precision for graph in manifest.vision.graphs)
+    graphs = [graph for stage in manifest.graph_stages() for graph in stage.graphs]
+    precisions = ", ".join(dict.fromkeys(graph.precision for graph in graphs))
     megabytes = sum(record.size for record in manifest.files.values()) / 1e6
     state = f"revision {manifest.revision}; {precisions}; {megabytes:.0f} MB in {folder}"
     is_built_in = name in _models.built_in_names()

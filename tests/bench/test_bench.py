@@ -3,6 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from iconcap_bench import _decoding
+from iconcap_bench._contender import entrants
 from iconcap_bench._labels import Example, read_labels
 from iconcap_bench._quality import quality
 from iconcap_edge import SetupError, Subject
@@ -43,6 +45,16 @@ def test_bad_labels_name_the_cause(tmp_path, line, cause):
     (tmp_path / "labels.jsonl").write_text(f"\n{line}\n")
     with pytest.raises(SetupError, match=cause):
         read_labels(tmp_path / "labels.jsonl")
+
+
+def test_the_decoder_is_timed_on_equal_steps():
+    sizes = {"width": 64, "layers": 2, "heads": 4, "inner_width": 128, "vocabulary": 300}
+    pytorch, fp32, int8 = _decoding.run(entrants(["fp32", "auto"]), 1, 2, sizes)["results"]
+    assert int8["precision"] == "int8"
+    for search in ("greedy", "beams"):
+        assert fp32[search]["same_captions"] == 1
+        ratio = pytorch[search]["latency_ms"]["p50"] / int8[search]["latency_ms"]["p50"]
+        assert int8[search]["speed_up"] == pytest.approx(ratio)
 
 
 def test_the_command_measures_both_sides_on_equal_work(cli, tiny_bundle, pictures, tmp_path):

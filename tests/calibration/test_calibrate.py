@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from iconcap_calibration._calibrate import calibrate
 from iconcap_calibration._merging import merge_tokens
-from iconcap_calibration._network import Network
+from iconcap_calibration._network import Network, load_parts, save_parts
 from iconcap_calibration._scales import ChannelStatistics, column_steps, plain_scales
 from iconcap_edge import SetupError
 from iconcap_edge._bundle import Bundle
@@ -26,7 +26,7 @@ def largest_pair(levels):
 
 
 def run(network, pixels, folder):
-    path = folder / network.save(folder, "test", "fp32").graph
+    path = folder / save_parts({"test": network}, folder, "test", "fp32").parts["test"]
     with closing(open_backend("cpu", 1).load(path)) as graph:
         return graph.run({"pixel_values": pixels})["embedding"]
 
@@ -34,7 +34,7 @@ def run(network, pixels, folder):
 def test_the_command_adds_a_precision_and_keeps_the_rest(cli, tiny_bundle, pictures, tmp_path):
     options = ("--model", tiny_bundle.folder, "--precision", "int8", "--merge", 0)
     done = cli("calibrate", pictures, *options, "-o", tmp_path / "out")
-    assert done.returncode == 0 and "on 4 held-out images" in done.stdout
+    assert done.returncode == 0 and "images 4" in done.stdout
     bundle = Bundle.open(tmp_path / "out")
     bundle.check()
     assert [graph.precision for graph in bundle.manifest.vision.graphs] == ["fp32", "fp16", "int8"]
@@ -55,7 +55,7 @@ def test_copies_of_an_image_count_once(tiny_encoder, sample, tmp_path):
 
 
 def test_merging_equal_tokens_changes_nothing(tiny_encoder, tmp_path):
-    network = Network.load(tiny_encoder, tiny_encoder.manifest.vision.graphs[0])
+    network = load_parts(tiny_encoder, tiny_encoder.manifest.vision.graphs[0])["encoder"]
     network.constant("embeddings.position_embedding.weight", np.zeros((16, 64)))
     pixels = np.random.default_rng(0).normal(size=(2, 3, 32, 32)).astype(np.float32)
     pixels[:, :, :16] = 0.5  # eight equal patches
@@ -89,7 +89,7 @@ def test_no_pair_of_weights_can_saturate_16_bits(seed, mean):
 
 def test_this_cpu_multiplies_the_shipped_weights_exactly(default_bundle, tmp_path):
     """With every input at 255, the worst case for a CPU without VNNI."""
-    int8 = Network.load(default_bundle, default_bundle.manifest.vision.graphs[-1])
+    int8 = load_parts(default_bundle, default_bundle.manifest.vision.graphs[-1])["encoder"]
     matrices = [value for value in int8.constants.values() if value.dtype == np.int8]
     assert len(matrices) == 48 and max(map(largest_pair, matrices)) <= 128
 

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 from iconcap_edge import SetupError
 from iconcap_edge._bundle import Bundle
-from iconcap_edge._encoder import Encoder
+from iconcap_edge._encoder import open_encoder
 from iconcap_edge.backends import open_backend
 from iconcap_export import _siglip
 from iconcap_train._siglip import VisionTower
@@ -18,8 +18,8 @@ from iconcap_train._siglip import VisionTower
 def test_it_equals_transformers_from_file_to_embedding(tiny_encoder, tiny_checkpoint, pictures):
     files, tower = sorted(pictures.iterdir())[:5], VisionTower(str(tiny_checkpoint))
     expected = tower.embed([tower.pixel_values(Image.open(file)) for file in files])
-    with closing(Encoder(tiny_encoder, open_backend("cpu", 1), "fp32")) as encoder:
-        found = encoder.embed([encoder.prepare(file).pixels for file in files])
+    with closing(open_encoder(tiny_encoder, open_backend("cpu", 1), "fp32")) as encoder:
+        found = encoder.embed([encoder.prepare(file).values for file in files])
     assert np.abs(found - expected).max() < 2e-3  # the two resize with different rounding
     assert np.abs(expected[0] - expected[1]).max() > 2e-2
 
@@ -66,6 +66,6 @@ def test_the_command_reproduces_the_default_model(cli, default_bundle, sample, t
 )
 def test_the_default_model_gives_its_known_answers(default_bundle, precision, least):
     known = load_file(default_bundle.file(default_bundle.manifest.vision.known))
-    with closing(Encoder(default_bundle, open_backend("cpu", None), precision)) as encoder:
+    with closing(open_encoder(default_bundle, open_backend("cpu", None), precision)) as encoder:
         found = encoder.embed(list(known["pixels"]))
     assert (found * known["embeddings"]).sum(axis=1).mean() > least

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, TiffImagePlugin
 
-from iconcap_edge import InputError, _images
+from iconcap_edge import InputError, _images, _sources
 from iconcap_edge._images import Stream, read_picture
 
 _images._register_formats()
@@ -222,7 +222,7 @@ def test_the_pixel_limit_is_checked_from_the_header(clean):
 
 
 def test_an_endless_stream_is_refused(monkeypatch):
-    monkeypatch.setattr(_images, "MAX_STREAM_BYTES", 1000)
+    monkeypatch.setattr(_sources, "MAX_STREAM_BYTES", 1000)
     assert refusal(Stream(io.BytesIO(bytes(2000)), "-")).code == "too_large"
 
 

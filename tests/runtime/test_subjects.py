@@ -14,14 +14,19 @@ from iconcap_edge._policy import Policy
 from iconcap_edge._subjects import SubjectIndex
 
 
+def open_index(policy):
+    bundle = shipped(DEFAULT_MODEL)
+    return SubjectIndex(bundle, bundle.manifest.head, policy)
+
+
 @pytest.fixture(scope="module")
 def index():
-    return SubjectIndex(shipped(DEFAULT_MODEL), Policy())
+    return open_index(Policy())
 
 
 @pytest.fixture(scope="module")
 def lenient():
-    return SubjectIndex(shipped(DEFAULT_MODEL), Policy(min_confidence=0.02))
+    return open_index(Policy(min_confidence=0.02))
 
 
 def rows(index):
@@ -53,20 +58,20 @@ def test_subjects_that_go_together_are_both_accepted_whatever_top_is(lenient):
 
 
 def test_a_sure_ancestor_stands_in_for_doubtful_subjects():
-    index = SubjectIndex(shipped(DEFAULT_MODEL), Policy(min_confidence=0.7))
+    index = open_index(Policy(min_confidence=0.7))
     *specific, ancestor = given_only(index, ["73D24", "73D36", "73D41", "73D76"], 5)
     assert len(specific) == 5 and not any(subject.accepted for subject in specific)
     assert (ancestor.notation, ancestor.accepted) == ("73D", True)
 
 
 def test_an_ancestor_that_stands_in_is_listed_once():
-    index = SubjectIndex(shipped(DEFAULT_MODEL), Policy(min_confidence=0.7))
+    index = open_index(Policy(min_confidence=0.7))
     subjects = given_only(index, ["25H11", "25H214", "25H15", "25H"], 5)
     assert [subject.notation for subject in subjects].index("25H") == 5 == len(subjects) - 1
 
 
 def test_no_threshold_makes_an_endless_caption():
-    index = SubjectIndex(shipped(DEFAULT_MODEL), Policy(min_confidence=0))
+    index = open_index(Policy(min_confidence=0))
     assert len(given_only(index, ["34B11"], 1)) == 10
 
 

@@ -5,15 +5,16 @@ import pytest
 import torch
 
 from iconcap_edge import SetupError
-from iconcap_train._vlp import MASK, SEP, Vlp, VlpConfig
+from iconcap_edge._word_pieces import END, MASK
+from iconcap_train._vlp import Vlp, VlpConfig
 from iconcap_train._vlp_checkpoint import load_vlp
 
 QUERY = "bert.encoder.layer.1.attention.self.query.weight"
 
 
 @pytest.fixture(scope="module")
-def folder(shared):
-    return shared / "vlp-reference"
+def folder(vlp_reference):
+    return vlp_reference
 
 
 @pytest.fixture(scope="module")
@@ -47,12 +48,12 @@ def test_greedy_decoding_gives_the_originals_tokens_and_logits(model, folder):
     assert len(cases) == 10
     for case, settings in cases.items():
         cache, word, words, best = model.prefill(regions(folder, case)), None, [], []
-        while len(words) < 32 and words[-1:] != [SEP]:
+        while len(words) < 32 and words[-1:] != [END]:
             logits, cache = model.step(cache, word)
             word = logits.argmax(dim=-1)
             words.append(word.item())
             best.append(logits.max().item())
-        assert [each for each in words if each != SEP] == settings["greedy"]["token_ids"], case
+        assert [each for each in words if each != END] == settings["greedy"]["token_ids"], case
         assert best == pytest.approx(settings["greedy"]["top_logits"], abs=2e-5), case
 
 

@@ -45,6 +45,9 @@ class Iconclass:
         """False for a slot such as 25G41(...), which says no more than its parent."""
         return notation in self._texts["en"] and not notation.endswith("(...)")
 
+    def notations(self) -> list[str]:
+        return [notation for notation, path in self._paths.items() if path[-1:] == [notation]]
+
     def resolve(self, label: str) -> list[str]:
         """The vocabulary's notations in a catalogue's label, such as `61B:31A2212(+1)`.
 

@@ -11,8 +11,9 @@ import numpy as np
 from safetensors.numpy import save
 from scipy import sparse
 
-from iconcap_edge._bundle import Bundle, Confidence, Credit, SubjectHead, new_folder, seal
-from iconcap_edge._encoder import Encoder, unit
+from iconcap_edge._bundle import Bundle, new_folder, seal
+from iconcap_edge._encoder import encoder_stage, open_encoder, unit
+from iconcap_edge._manifest import Confidence, Credit, SubjectHead
 from iconcap_edge._progress import track
 from iconcap_edge._vocabulary import Vocabulary
 from iconcap_edge._weights import Array
@@ -56,6 +57,7 @@ def build_index(
 ) -> int:
     """Write a copy of `source` with a new index, and return its number of notations."""
     manifest = source.manifest.model_copy(update={"head": None})
+    vision = encoder_stage(source)
     with new_folder(output) as draft:
         iconclass = Iconclass()
         notations, shares = _most_used([count_uses(table, iconclass) for table in counts], size)
@@ -64,7 +66,7 @@ def build_index(
         lineages = _lineages(notations, vocabulary)
         typical_image = _mean_embedding(source, images)
 
-        tower = TextTower(manifest.vision.checkpoint, manifest.vision.checkpoint_revision, cache)
+        tower = TextTower(vision.checkpoint, vision.checkpoint_revision, cache)
         prompts = [text for n in notations for text in _prompts(n, iconclass, vocabulary)]
         embedded = tower.embed([*prompts, *_NO_SUBJECT])
         by_notation = embedded[: len(prompts)].reshape(len(notations), len(_PROMPT_WEIGHTS), -1)
@@ -143,9 +145,9 @@ def _smooth(vectors: Array, lineages: Array, branches: sparse.csr_array, shares:
 
 
 def _mean_embedding(bundle: Bundle, images: list[str]) -> Array:
-    with closing(Encoder(bundle, open_backend("cpu", None), "fp32")) as encoder:
+    with closing(open_encoder(bundle, open_backend("cpu", None), "fp32")) as encoder:
         total = sum(
-            encoder.embed([encoder.prepare(image).pixels])[0].astype(np.float64)
+            encoder.embed([encoder.prepare(image).values])[0].astype(np.float64)
             for image in track(images, "Embedding images")
         )
     return np.asarray(total / len(images))

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-CLS, SEP, MASK = 101, 102, 103
+from iconcap_edge._word_pieces import END, MASK, START
+
 EPSILON = 1e-5  # in every norm. BERT's own is 1e-12.
 IMAGE_SEGMENT, CAPTION_SEGMENT = 4, 5
 
@@ -33,10 +34,13 @@ class VlpConfig:
 class RegionInput(nn.Module):
     """The paper's visual input. Any module with such an output can take its place."""
 
-    def __init__(self, config: VlpConfig, features: int = 2048, classes: int = 1601) -> None:
+    def __init__(
+        self, config: VlpConfig, features: int = 2048, classes: int = 1601, hidden: int = 2048
+    ) -> None:
         super().__init__()
-        self.features_in = nn.Linear(features, features)
-        self.features_out = nn.Linear(features, config.width)
+        self.features, self.classes = features, classes
+        self.features_in = nn.Linear(features, hidden)
+        self.features_out = nn.Linear(hidden, config.width)
         self.geometry = nn.Linear(6 + classes, config.width)
         self.dropout = nn.Dropout(config.dropout)
 
@@ -150,7 +154,7 @@ class Vlp(nn.Module):
         places: Tensor = self.visual(*image)
         first, last = (
             (self.words.weight[token] + self.positions.weight[place]).expand(len(places), 1, -1)
-            for token, place in ((CLS, 0), (SEP, places.shape[1] + 1))
+            for token, place in ((START, 0), (END, places.shape[1] + 1))
         )
         return torch.cat([first, places, last], dim=1) + self.segments.weight[IMAGE_SEGMENT]
 

@@ -55,7 +55,7 @@ def load_vlp(checkpoint: Path, bert_config: Path | None = None) -> Vlp:
     tensors = _read_tensors(checkpoint)
     config = _config(_read_bert_config(bert_config), tensors)
     with torch.device("meta"):
-        model = Vlp(config, RegionInput(config))
+        model = Vlp(config, _region_input(config, tensors))
     for name, tensor in tensors.items():
         is_stacked = tensor.shape[:1] == (_HEAD_COPIES * config.width,)
         if name.startswith("cls.predictions.transform.") and is_stacked:
@@ -135,6 +135,17 @@ def _config(bert: _BertConfig, tensors: dict[str, Tensor]) -> VlpConfig:
         segments=max(rows("segments"), CAPTION_SEGMENT + 1),
         dropout=bert.hidden_dropout_prob,
     )
+
+
+def _region_input(config: VlpConfig, tensors: dict[str, Tensor]) -> RegionInput:
+    """Sized for the detector that the checkpoint was trained on."""
+    first, geometry = (
+        tensors.get(f"{_MODULES[f'visual.{name}']}.weight", torch.empty(0))
+        for name in ("features_in", "geometry")
+    )
+    if first.dim() != 2 or geometry.dim() != 2 or geometry.shape[1] <= 6:
+        return RegionInput(config)  # the check of all keys reports these
+    return RegionInput(config, first.shape[1], geometry.shape[1] - 6, hidden=len(first))
 
 
 def _faults(tensors: dict[str, Tensor], shapes: dict[str, tuple[int, ...]]) -> list[str]:

@@ -1,0 +1,102 @@
+"""The VLP decoder against PyTorch with its KV cache: the same regions, beams and steps."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from iconcap_bench._contender import OURS, Entrant, latency, started, take_turns, timed
+from iconcap_edge._bundle import Bundle
+from iconcap_edge._decoder import Decoder
+from iconcap_edge._errors import SetupError
+from iconcap_edge._manifest import PRECISIONS, DecoderHead, SearchDefaults
+from iconcap_edge._regions import Regions
+from iconcap_edge._search import Beam
+from iconcap_edge._stage import choose_graphs
+from iconcap_edge.backends import open_backend
+
+STEPS = 20
+_BEAMS = {"greedy": 1, "beams": 5}
+
+
+def run(
+    field: list[Entrant], threads: int, rounds: int, sizes: dict[str, int] | None = None
+) -> dict[str, Any]:
+    """`sizes` replace those of the paper's model."""
+    from iconcap_bench._seeded import seeded_decoder
+    from iconcap_export._vlp import made_up_regions
+    from iconcap_train._vlp import VlpConfig
+
+    config = VlpConfig(**sizes or {})
+    wanted = {entrant.precision for entrant in field if entrant.runtime == OURS}
+    with tempfile.TemporaryDirectory() as folder:
+        lower = [each for each in PRECISIONS[1:] if wanted & {each, "auto"}]
+        head = seeded_decoder(config, lower, Path(folder)).manifest.head
+        assert isinstance(head, DecoderHead)
+        images = [made_up_regions(head.takes, 10 + seed) for seed in range(rounds)]
+        rows: list[dict[str, Any]] = [{} for _ in field]
+        for name, beams in _BEAMS.items():
+            search = SearchDefaults(beams=beams, min_tokens=STEPS, max_tokens=STEPS)
+            arguments = (Path(folder), sizes or {}, search, threads, images[0])
+            with started(field, _Worker, *arguments) as contenders:
+                answers = take_turns(contenders, "write", images, f"Decoding with {beams} beam(s)")
+                for row, each in zip(rows, contenders, strict=True):
+                    row |= each.facts() | {name: _summary(answers[each], answers[contenders[0]])}
+    title = f"VLP decoder, {config.layers} seeded layers, {STEPS} steps, {rounds} images"
+    return {"title": title, "steps": STEPS, "images": rounds, "results": rows}
+
+
+def next_token_agreement(bundle: Bundle, files: list[str]) -> dict[str, dict[str, float]]:
+    """How often each lower precision of a trained decoder chooses FP32's next token."""
+    from iconcap_calibration._decoder import DecoderCalibration
+
+    head = bundle.manifest.head
+    if not isinstance(head, DecoderHead):
+        raise SetupError(
+            "bad_setting", "to measure quality on regions, give a VLP bundle as --model"
+        )
+    calibration = DecoderCalibration(bundle, head)
+    inputs = [calibration.read(file) for file in files]
+    found = {g.precision: calibration.agreement(bundle, g, inputs) for g in head.graphs[1:]}
+    return {k: {"next_token": float(v.mean()), "places": len(v)} for k, v in found.items()}
+
+
+def _summary(ours: list[tuple[float, Beam]], baseline: list[tuple[float, Beam]]) -> dict[str, Any]:
+    if {len(beam.logits) for _, beam in ours} != {STEPS}:
+        raise SetupError("unequal_work", f"a contender did not take exactly {STEPS} steps")
+    same = [a.tokens == b.tokens for (_, a), (_, b) in zip(ours, baseline, strict=True)]
+    times = ([seconds for seconds, _ in calls] for calls in (ours, baseline))
+    return latency(*times) | {"same_captions": sum(same) / len(same)}
+
+
+class _Worker:
+    def __init__(
+        self,
+        entrant: Entrant,
+        folder: Path,
+        sizes: dict[str, int],
+        search: SearchDefaults,
+        threads: int,
+        warm_up: Regions,
+    ) -> None:
+        if entrant.runtime == OURS:
+            bundle, backend = Bundle.open(folder), open_backend(entrant.backend, threads)
+            assert isinstance(bundle.manifest.head, DecoderHead)
+            files = choose_graphs(bundle, bundle.manifest.head, backend, entrant.precision)[0]
+            decoder = Decoder(bundle, files, backend, search)
+            self._precision: str = decoder.precision
+            self._write = lambda regions: decoder.write([regions.decoder_inputs()])[0]
+        else:
+            from iconcap_bench._pytorch import PyTorchDecoder
+            from iconcap_bench._seeded import seeded_vlp
+            from iconcap_train._vlp import VlpConfig
+
+            reference = PyTorchDecoder(entrant, seeded_vlp(VlpConfig(**sizes)), threads)
+            self._precision = entrant.precision
+            self._write = lambda regions: reference.write(regions, search)
+        self._write(warm_up)
+
+    def precision(self) -> str:
+        return self._precision
+
+    def write(self, regions: Regions) -> tuple[float, Beam]:
+        return timed(self._write, regions)

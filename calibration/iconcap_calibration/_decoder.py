@@ -1,0 +1,94 @@
+"""FP16 and INT8 for the VLP decoder, behind a gate on its next token."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from iconcap_calibration._fp16 import to_fp16
+from iconcap_calibration._int8_per_token import PerTokenLayers
+from iconcap_calibration._job import require
+from iconcap_calibration._layers import linear_layers, replace_layers
+from iconcap_calibration._network import load_parts, save_parts
+from iconcap_calibration._observing import observing
+from iconcap_calibration._scales import ChannelStatistics
+from iconcap_edge._bundle import Bundle
+from iconcap_edge._decoder import Decoder, ImageInputs, cache_names
+from iconcap_edge._manifest import DecoderHead, GraphFiles, Precision
+from iconcap_edge._progress import track
+from iconcap_edge._regions import read_regions
+from iconcap_edge._sources import reading, seekable
+from iconcap_edge._stage import choose_graphs
+from iconcap_edge._trie import Trie
+from iconcap_edge._weights import Array
+from iconcap_edge.backends._onnxruntime import CpuBackend
+
+MIN_AGREEMENT = 0.98
+_MOST_STEPS = 48  # of each caption
+_QUANTISED = ("visual.", "blocks.", "head")
+
+
+class DecoderCalibration:
+    def __init__(self, source: Bundle, stage: DecoderHead) -> None:
+        self.stage, self._source = stage, source
+        self._fp32 = choose_graphs(source, stage, CpuBackend(None), "fp32")[0]
+        steps = min(_MOST_STEPS, stage.search.max_tokens)
+        self._search = stage.search.model_copy(update={"max_tokens": steps})
+        self._trie = Trie.load(source.file(stage.whole_texts)) if stage.whole_texts else None
+
+    def read(self, file: str) -> ImageInputs:
+        with reading(file), seekable(file) as opened:
+            return read_regions(opened, self.stage.takes).decoder_inputs()
+
+    def make(
+        self, precision: Precision, inputs: Sequence[ImageInputs], folder: Path
+    ) -> list[GraphFiles]:
+        parts = load_parts(self._source, self._fp32)
+        if precision == "fp16":
+            names = cache_names(self.stage.sizes.layers)
+            resident = {*names, *(f"new_{name}" for name in names)}
+            return [save_parts(to_fp16(parts, resident), folder, "decoder", "fp16")]
+
+        layers = {part: linear_layers(network, _QUANTISED) for part, network in parts.items()}
+        seen = {
+            layer.input: ChannelStatistics(len(parts[part].constants[layer.matrix]))
+            for part in parts
+            for layer in layers[part]
+        }
+
+        def watch(name: str, values: Array) -> None:
+            seen[name].add_moments(values)
+
+        with (
+            observing(parts, self._fp32, seen, watch) as backend,
+            closing(Decoder(self._source, self._fp32, backend, self._search)) as decoder,
+        ):
+            for image in track(inputs, "Measuring the decoder's channels"):
+                decoder.write([image], self._trie)
+        add = PerTokenLayers(seen).add
+        int8 = {part: replace_layers(parts[part], layers[part], add) for part in parts}
+        return [save_parts(int8, folder, "decoder", "int8", "cpu")]
+
+    def gate(
+        self, bundle: Bundle, files: GraphFiles, inputs: list[ImageInputs]
+    ) -> dict[str, float]:
+        agreed = self.agreement(bundle, files, inputs)
+        share = float(agreed.mean())
+        measure = f"FP32's next token at {{:.3f}} of {len(agreed)} places in held-out captions"
+        advice = "More inputs measure this more exactly."
+        require(share, MIN_AGREEMENT, f"{files.precision} decoder", measure, advice)
+        return {"next_token": round(share, 5), "places": len(agreed), "images": len(inputs)}
+
+    def agreement(self, bundle: Bundle, files: GraphFiles, inputs: list[ImageInputs]) -> Array:
+        """For each place in FP32's captions: whether both would choose the same token there."""
+        backend, agreed = CpuBackend(None), []
+        with (
+            closing(Decoder(self._source, self._fp32, backend, self._search)) as exact,
+            closing(Decoder(bundle, files, backend, self._search)) as lower,
+        ):
+            for image in track(inputs, f"Comparing the {files.precision} decoder"):
+                tokens = exact.write([image], self._trie)[0].tokens[: self._search.max_tokens - 1]
+                ours, its = (each.follow(image, tokens) for each in (lower, exact))
+                agreed.append((ours.tokens == its.tokens)[:, 0] & np.isfinite(ours.logits[:, 0]))
+        return np.concatenate(agreed)

@@ -1,0 +1,67 @@
+"""FP16 and INT8 for the SigLIP encoder, behind a gate on its embeddings' cosine."""
+
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from iconcap_calibration._fp16 import to_fp16
+from iconcap_calibration._int8 import add_static_layer
+from iconcap_calibration._job import require
+from iconcap_calibration._layers import linear_layers, replace_layers
+from iconcap_calibration._merging import merge_tokens
+from iconcap_calibration._network import load_parts, save_parts
+from iconcap_calibration._observing import observing
+from iconcap_calibration._scales import ChannelStatistics
+from iconcap_edge._bundle import Bundle
+from iconcap_edge._encoder import PART, Encoder, prepare
+from iconcap_edge._manifest import EncoderStage, GraphFiles, Precision
+from iconcap_edge._progress import track
+from iconcap_edge._stage import choose_graphs
+from iconcap_edge._weights import Array
+from iconcap_edge.backends._contract import Backend
+from iconcap_edge.backends._onnxruntime import CpuBackend
+
+MIN_COSINE = 0.99
+
+
+class EncoderCalibration:
+    def __init__(self, source: Bundle, stage: EncoderStage, merge: float) -> None:
+        self.stage, self._source, self._merge = stage, source, merge
+        self._fp32 = choose_graphs(source, stage, CpuBackend(None), "fp32")[0]
+        self._expected: Array | None = None
+
+    def read(self, file: str) -> Array:
+        pixels: Array = prepare(file, self.stage.preprocessing).values
+        return pixels
+
+    def make(self, precision: Precision, inputs: list[Array], folder: Path) -> list[GraphFiles]:
+        parts = load_parts(self._source, self._fp32)
+        if precision == "fp16":
+            return [save_parts(to_fp16(parts), folder, "vision", "fp16")]
+        network = merge_tokens(parts[PART], self._merge)
+        layers = linear_layers(network, "encoder.")
+        seen = {x.input: ChannelStatistics(len(network.constants[x.matrix])) for x in layers}
+        with observing({PART: network}, self._fp32, seen, lambda n, x: seen[n].add(x)) as backend:
+            _embed(self._source, self._fp32, backend, inputs, "Measuring ranges")
+        int8 = replace_layers(network, layers, lambda n, x: add_static_layer(n, x, seen[x.input]))
+        return [save_parts({PART: int8}, folder, "vision", "int8", "cpu")]
+
+    def gate(self, bundle: Bundle, files: GraphFiles, inputs: list[Array]) -> dict[str, float]:
+        backend = CpuBackend(None)
+        if self._expected is None:
+            self._expected = _embed(self._source, self._fp32, backend, inputs, "Running fp32")
+        found = _embed(bundle, files, backend, inputs, f"Running {files.precision}")
+        cosines = (found * self._expected).sum(axis=1)
+        mean, worst = float(cosines.mean()), float(cosines.min())
+        measure = f"a mean cosine of {{:.4f}} with FP32 on {len(inputs)} held-out images"
+        advice = "Try more varied images, or --merge 0." if files.precision == "int8" else ""
+        require(mean, MIN_COSINE, f"{files.precision} encoder", measure, advice)
+        return {"mean_cosine": round(mean, 5), "min_cosine": round(worst, 5), "images": len(inputs)}
+
+
+def _embed(
+    bundle: Bundle, files: GraphFiles, backend: Backend, images: list[Array], title: str
+) -> Array:
+    with closing(Encoder(bundle, files, backend)) as encoder:
+        return np.concatenate([encoder.embed([image]) for image in track(images, title)])

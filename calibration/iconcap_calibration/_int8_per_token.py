@@ -1,0 +1,72 @@
+"""A decoder's linear layers in INT8, for ONNX Runtime on CPUs, with a scale for each token.
+
+A caption's tokens vary far more than a few samples show, so no range is fixed here. Each token's
+own range scales it, which also keeps it independent of the rest of its batch.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from iconcap_calibration._layers import Linear
+from iconcap_calibration._network import ORT_DOMAIN, Network
+from iconcap_calibration._scales import ChannelStatistics, column_steps
+from iconcap_edge._weights import Array, quantize
+
+_LEAST = {"Gelu": -0.17, "Relu": 0.0}  # after these, all 256 levels can go to one side
+_TINY = 1e-6
+
+
+@dataclass(frozen=True)
+class _Weights:
+    shift: Array
+    factors: Array
+    levels: Array
+    column_steps: Array
+    bias: Array
+
+
+class PerTokenLayers:
+    """Graphs that share a layer share its INT8 weights."""
+
+    def __init__(self, seen: dict[str, ChannelStatistics]) -> None:
+        self._seen = seen  # by the name of the layer's input
+        self._made: dict[str, _Weights] = {}
+
+    def add(self, network: Network, layer: Linear) -> None:
+        name, constant, add = layer.output, network.constant, network.add
+        least = _LEAST.get(layer.source.op_type) if layer.source else None
+        if name not in self._made:
+            matrix, bias = network.constants[layer.matrix], network.constants[layer.bias]
+            self._made[name] = _quantise(matrix, bias, self._seen[layer.input], least)
+        weights = self._made[name]
+
+        x = add("Sub", [layer.input, constant(f"{name}.shift", weights.shift)], f"{name}.shifted")
+        x = add("Mul", [x, constant(f"{name}.factors", 1 / weights.factors)], f"{name}.smoothed")
+        sizes = x if least is not None else add("Abs", [x], f"{name}.sizes")
+        reach = add("ReduceMax", [sizes, network.integers(-1)], f"{name}.largest")
+        reach = add("Add", [reach, constant("int8.tiny", _TINY)], f"{name}.reach")
+        step = constant(f"{name}.step", 1 / 127 if least is None else 1 / 255)
+        zero = constant(f"{name}.zero", 128 if least is None else 0, np.uint8)
+        x = add("QuantizeLinear", [add("Div", [x, reach], f"{name}.unit"), step, zero], f"{name}.q")
+        levels = constant(f"{name}.levels", weights.levels, np.int8)
+        operands = [x, levels, step, constant(f"{name}.column_steps", weights.column_steps), zero]
+        x = add("MatMulIntegerToFloat", operands, f"{name}.unit_product", domain=ORT_DOMAIN)
+        x = add("Mul", [x, reach], layer.product)
+        add("Add", [x, constant(f"{name}.int8_bias", weights.bias)], name)
+
+
+def _quantise(matrix: Array, bias: Array, seen: ChannelStatistics, least: float | None) -> _Weights:
+    """Channels are evened out between inputs and weights first, as in SmoothQuant."""
+    shift = seen.mean if least is None else np.full(len(matrix), least)
+    spread = np.sqrt(seen.variance + (seen.mean - shift) ** 2)
+    spread = spread + spread.mean() / 4 + _TINY  # a channel that was quiet may not stay so
+    weight = np.linalg.norm(matrix, axis=1)
+    factors = np.sqrt(spread / (weight + weight.mean() / 4 + _TINY)).astype(np.float32)
+    steps = column_steps(matrix * factors[:, None])
+    levels = quantize(matrix, factors, steps)
+    # The bias undoes the shift and, with it, the mean error of the rounded weights.
+    mean, mean_seen = (v.astype(np.float32) for v in (seen.mean, (seen.mean - shift) / factors))
+    return _Weights(
+        shift, factors, levels, steps, bias + mean @ matrix - mean_seen @ levels * steps
+    )

@@ -1,0 +1,28 @@
+"""What `calibrate` asks of each kind of stage."""
+
+from pathlib import Path
+from typing import Any, Protocol
+
+from iconcap_edge._bundle import Bundle
+from iconcap_edge._errors import SetupError
+from iconcap_edge._manifest import GraphFiles, GraphStage, Precision
+
+
+class Calibration(Protocol):
+    @property
+    def stage(self) -> GraphStage:
+        """In the manifest that is being written."""
+
+    def read(self, file: str) -> Any:
+        """One input, as the other methods take it."""
+
+    def make(self, precision: Precision, inputs: list[Any], folder: Path) -> list[GraphFiles]: ...
+
+    def gate(self, bundle: Bundle, files: GraphFiles, inputs: list[Any]) -> dict[str, float]:
+        """The new graphs' agreement with FP32. Raises SetupError if it is too low."""
+
+
+def require(found: float, least: float, graph: str, measure: str, advice: str = "") -> None:
+    if not found >= least:  # so written that NaN fails too
+        fault = f"the {graph} has {measure.format(found)}, under the required {least}"
+        raise SetupError("gate_failed", f"{fault}. Nothing was written. {advice}".strip())

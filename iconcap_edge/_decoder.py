@@ -1,0 +1,170 @@
+"""Runs the VLP decoder's graphs over a KV cache that never leaves the backend's device.
+
+A layer's cache is (slots, images, heads, head width). The image's places come first, and every
+beam reads those same slots. Each step then appends one slot per beam. Nothing is ever moved when
+beams are reordered: a beam inherits its parent's mask, which says which slots hold its history.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from iconcap_edge._bundle import Bundle
+from iconcap_edge._manifest import DecoderHead, DecoderSizes, GraphFiles, SearchDefaults
+from iconcap_edge._search import Beam, Candidates, search
+from iconcap_edge._stage import Stage
+from iconcap_edge._trie import Trie
+from iconcap_edge._weights import Array
+from iconcap_edge._word_pieces import MASK
+from iconcap_edge.backends._contract import Backend, Memory, Resident, Span
+
+MAX_IMAGES = 4
+_MOST_ROWS = 32  # images x beams in a batch, which bounds the cache
+_BUCKET = 32  # slots. A GPU records one replayable step for each size.
+
+ImageInputs = Mapping[str, Array]  # one image's inputs to the prefill graph, without a batch axis
+
+
+def cache_names(layers: int) -> list[str]:
+    """As inputs. Outputs have "new_" in front."""
+    return [f"{kind}.{layer}" for layer in range(layers) for kind in ("keys", "values")]
+
+
+class Decoder(Stage):
+    def __init__(
+        self, bundle: Bundle, files: GraphFiles, backend: Backend, settings: SearchDefaults
+    ) -> None:
+        super().__init__(bundle, files, backend)
+        assert isinstance(bundle.manifest.head, DecoderHead)
+        self._head, self._settings = bundle.manifest.head, settings
+        sizes, beams = self._head.sizes, settings.beams
+        self.batch_size = max(1, min(MAX_IMAGES, _MOST_ROWS // beams))
+        self._most_slots = _bucket(sizes.prefix + beams * settings.max_tokens)
+
+        images = Span(1, 1, self.batch_size)
+        usual_slots = min(_bucket(sizes.prefix + 16 * beams), self._most_slots)
+        slots = Span(_bucket(sizes.prefix + 1), usual_slots, self._most_slots)
+        rows = {"beams": Span(1, beams, beams), "rows": Span(1, 2 * beams, 2 * beams)}
+        self._prefill = self._load("prefill", [{"images": images}])
+        self._step = self._load("step", [{"images": images, "slots": slots, **rows}])
+        self._keep = self._load("keep", [{"images": images, "kept": images, "slots": slots}])
+        self._cache: list[Memory] = []
+        self._spare: list[Memory] = []
+        self._new_cache()
+
+    def write(self, images: Sequence[ImageInputs], trie: Trie | None = None) -> list[Beam]:
+        """The best caption of each image. Its score is NaN if the image overflowed the model."""
+        beams = []
+        with self._turn():
+            for start in range(0, len(images), self.batch_size):
+                beams += self._write_batch(images[start : start + self.batch_size], trie)
+        return beams
+
+    def follow(self, image: ImageInputs, tokens: Sequence[int]) -> Candidates:
+        """The candidates (len(tokens) + 1, candidates) at each place of a given caption."""
+        allowed = np.ones((1, 1, self._head.sizes.tokens), bool)
+        with self._turn():
+            steps = _Steps(self, [image])
+            found = [steps.first(allowed)]
+            for token in tokens:
+                word = np.full((1, 1), token, np.int32)
+                found.append(steps.next(np.zeros_like(word), word, allowed))
+        return Candidates(*(np.concatenate(parts)[:, 0] for parts in zip(*found, strict=True)))
+
+    def disagreement(self) -> float:
+        """The largest error of a best logit, on the bundle's known input."""
+        known = load_file(self._bundle.file(self._head.known))
+        tokens = known.pop("tokens")[: self._settings.max_tokens - 1].tolist()
+        expected = known.pop("logits")[: len(tokens) + 1]
+        image = {name: values.astype(np.float32) for name, values in known.items()}
+        return float(np.abs(self.follow(image, tokens).logits[:, 0] - expected).max())
+
+    def _write_batch(self, images: Sequence[ImageInputs], trie: Trie | None) -> list[Beam]:
+        vocabulary = self._head.sizes.tokens
+        beams = search(_Steps(self, images), len(images), vocabulary, self._settings, trie)
+        if any(math.isnan(beam.score) for beam in beams):
+            # A mask hides old numbers in unused slots, but NaN times zero is NaN.
+            self._new_cache()
+            if len(images) > 1:
+                return [self._write_batch([image], trie)[0] for image in images]
+        return beams
+
+    def _new_cache(self) -> None:
+        for memory in self._cache + self._spare:
+            memory.free()
+        sizes = self._head.sizes
+        elements = self._most_slots * self.batch_size * sizes.heads * sizes.head_width
+        self._cache, self._spare = (
+            [self._allocate(elements) for _ in cache_names(sizes.layers)] for _ in range(2)
+        )
+
+
+def _bucket(slots: int) -> int:
+    """Multiples of 32, then steps of a quarter to an eighth, so that there are few sizes."""
+    step = max(_BUCKET, 1 << slots.bit_length() - 3)
+    return -(-slots // step) * step
+
+
+class _Steps:
+    """One batch's way through the decoder."""
+
+    def __init__(self, decoder: Decoder, images: Sequence[ImageInputs]) -> None:
+        self._decoder = decoder
+        self._cache, self._spare = decoder._cache, decoder._spare
+        self._sizes: DecoderSizes = decoder._head.sizes
+        self._names = cache_names(self._sizes.layers)
+        self._slots = self._sizes.prefix  # the next free slot
+        self._position = self._sizes.prefix  # the next word's
+        self._history = np.ones((len(images), 1, self._slots), bool)  # the slots each beam may see
+        inputs = {name: np.stack([image[name] for image in images]) for name in images[0]}
+        decoder._prefill.run(inputs, self._tensors(self._cache, self._slots, "new_"))
+
+    def first(self, allowed: Array) -> Candidates:
+        return self._run(np.full((len(allowed), 1), MASK, np.int32), [self._position], allowed)
+
+    def next(self, parents: Array, words: Array, allowed: Array) -> Candidates:
+        images, beams = words.shape
+        inherited = self._history[np.arange(images)[:, None], parents]
+        own = np.broadcast_to(np.eye(beams, dtype=bool), (images, beams, beams))
+        self._history = np.concatenate([inherited, own], axis=2)
+        tokens = np.concatenate([words, np.full_like(words, MASK)], axis=1)
+        found = self._run(tokens, [self._position] * beams + [self._position + 1] * beams, allowed)
+        self._slots += beams  # the next step writes over the [MASK]s
+        self._position += 1
+        return found
+
+    def keep(self, images: Sequence[int]) -> None:
+        slots = _bucket(self._slots + 1)
+        inputs: dict[str, Array | Resident] = {"kept": np.array(images, np.int32)}
+        inputs |= self._tensors(self._cache, slots)
+        self._history = self._history[list(images)]
+        self._decoder._keep.run(inputs, self._tensors(self._spare, slots, "new_"))
+        self._cache, self._spare = self._spare, self._cache
+
+    def _run(self, tokens: Array, positions: list[int], allowed: Array) -> Candidates:
+        """`tokens` is (images, rows): each beam's last word, if any, then a [MASK] for each."""
+        (images, rows), (_, beams, known) = tokens.shape, self._history.shape
+        slots = _bucket(self._slots + rows)
+        visible = np.zeros((images, rows // beams, beams, slots), bool)
+        visible[..., :known] = self._history[:, None]
+        visible[:, -1, :, known : known + beams] = np.eye(beams, dtype=bool)  # a [MASK] sees itself
+        inputs: dict[str, Array | Resident] = {
+            "tokens": tokens,
+            "positions": np.array(positions, np.int32),
+            "free_slots": np.arange(self._slots, self._slots + rows, dtype=np.int32),
+            "visible": visible.reshape(images, rows, slots),
+            "mask_rows": np.arange(rows - beams, rows, dtype=np.int32),
+            "allowed": allowed,
+            **self._tensors(self._cache, slots),
+        }
+        if not self._decoder._backend.scatters_in_place:
+            self._cache, self._spare = self._spare, self._cache
+        outputs = self._decoder._step.run(inputs, self._tensors(self._cache, slots, "new_"))
+        return Candidates(*(outputs[f"best_{name}"] for name in Candidates._fields))
+
+    def _tensors(self, buffers: list[Memory], slots: int, prefix: str = "") -> dict[str, Resident]:
+        shape = (slots, len(self._history), self._sizes.heads, self._sizes.head_width)
+        pairs = zip(self._names, buffers, strict=True)
+        return {prefix + name: Resident(memory, shape) for name, memory in pairs}

@@ -1,0 +1,141 @@
+"""What a bundle's `manifest.json` may hold. See docs/models.md."""
+
+import math
+from typing import Annotated, Literal, get_args
+
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
+
+FORMAT = 1
+
+Precision = Literal["fp32", "fp16", "int8"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+Device = Literal["any", "cpu", "gpu"]
+FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]  # no way out of the folder
+
+
+class FileRecord(BaseModel):
+    size: int
+    sha256: str
+
+
+class GraphFiles(BaseModel):
+    """One stage at one precision: its graphs by name, and the weight file that they share."""
+
+    precision: Precision
+    device: Device = "any"
+    parts: dict[str, FileName]
+    weights: FileName
+    recipe: FileName | None = None  # how to make `weights` from a hub checkpoint
+    gate: dict[str, float] = {}  # what calibration measured against FP32
+
+    def names(self) -> list[str]:
+        return [*self.parts.values(), self.weights, *filter(None, [self.recipe])]
+
+
+class GraphStage(BaseModel):
+    graphs: list[GraphFiles]
+    known: FileName  # a few inputs with the reference's outputs
+
+    def names(self) -> list[str]:
+        return [*(name for graph in self.graphs for name in graph.names()), self.known]
+
+
+class Preprocessing(BaseModel):
+    """Squash to a square of `size`, then (value / 255 - mean) / std per channel."""
+
+    size: PositiveInt
+    resample: Literal["bilinear", "bicubic"]
+    mean: tuple[float, float, float]
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+
+
+class EncoderStage(GraphStage):
+    kind: Literal["siglip"] = "siglip"
+    checkpoint: str  # the hub name or folder that it was exported from
+    checkpoint_revision: str | None = None
+    preprocessing: Preprocessing
+
+
+class RegionSizes(BaseModel):
+    regions: PositiveInt = 100
+    features: PositiveInt = 2048
+    classes: PositiveInt = 1601  # the background included
+
+
+class Confidence(BaseModel):
+    """Platt scaling: a straight line from the log-odds of evidence to those of being right."""
+
+    slope: PositiveFloat
+    offset: float
+
+    def __call__(self, evidence: float) -> float:
+        evidence = min(max(evidence, 1e-12), 1 - 1e-12)
+        log_odds = self.slope * math.log(evidence / (1 - evidence)) + self.offset
+        return round(0.5 + math.tanh(log_odds / 2) / 2, 4)
+
+
+class SubjectHead(BaseModel):
+    kind: Literal["subjects"] = "subjects"
+    index: FileName
+    vocabulary: FileName
+    subject_confidence: Confidence
+    ancestor_confidence: Confidence
+    min_confidence: float = Field(ge=0, le=1)
+
+    def names(self) -> list[str]:
+        return [self.index, self.vocabulary]
+
+
+class DecoderSizes(BaseModel):
+    layers: PositiveInt
+    heads: PositiveInt
+    head_width: PositiveInt
+    tokens: PositiveInt  # in the vocabulary
+    prefix: PositiveInt  # places before the caption: [CLS], the image's, [SEP]
+    positions: PositiveInt
+
+
+class SearchDefaults(BaseModel):
+    beams: int = 5
+    length_bonus: float = 0.0
+    min_tokens: int = 0
+    max_tokens: int = 256
+    no_repeat_ngram: int = 0
+
+
+class DecoderHead(GraphStage):
+    kind: Literal["decoder"] = "decoder"
+    sizes: DecoderSizes
+    takes: RegionSizes
+    word_pieces: FileName
+    vocabulary: FileName
+    whole_texts: FileName | None = None  # with it, search keeps to these token sequences
+    search: SearchDefaults = SearchDefaults()
+    min_confidence: float = Field(0, ge=0, le=1)
+
+    def names(self) -> list[str]:
+        texts = filter(None, [self.whole_texts])
+        return [*super().names(), self.word_pieces, self.vocabulary, *texts]
+
+
+class Credit(BaseModel):
+    what: str
+    source: str
+    licence: str
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    name: str
+    revision: str = ""
+    vision: EncoderStage | None = None
+    head: Annotated[SubjectHead | DecoderHead, Field(discriminator="kind")] | None = None
+    credits: list[Credit] = []
+    files: dict[FileName, FileRecord] = {}
+
+    def names(self) -> list[str]:
+        """Every file that a stage refers to."""
+        return [name for stage in (self.vision, self.head) if stage for name in stage.names()]
+
+    def graph_stages(self) -> list[GraphStage]:
+        return [stage for stage in (self.vision, self.head) if isinstance(stage, GraphStage)]

@@ -1,0 +1,124 @@
+"""Finds the Iconclass texts in what a decoder wrote, and makes the caption. See docs/vlp.md."""
+
+import itertools
+import math
+import re
+from dataclasses import dataclass
+
+from iconcap_edge._policy import Policy
+from iconcap_edge._results import Description, Subject
+from iconcap_edge._search import Beam
+from iconcap_edge._texts import catalogue_text
+from iconcap_edge._vocabulary import Vocabulary, uri
+from iconcap_edge._word_pieces import COMMA, WordPieces
+
+_NOT_A_LETTER = re.compile(r"\W+")
+
+
+@dataclass(frozen=True)
+class _Phrase:
+    start: int  # in the caption's tokens
+    stop: int
+    notation: str | None
+
+
+class PhraseReader:
+    """Holds nothing that changes, so threads may share it."""
+
+    def __init__(
+        self,
+        pieces: WordPieces,
+        vocabulary: Vocabulary,
+        policy: Policy,
+        threshold: float,
+        whole_texts: bool,
+    ) -> None:
+        self._pieces, self._vocabulary, self._policy = pieces, vocabulary, policy
+        self._threshold, self._whole_texts = threshold, whole_texts
+        entries = vocabulary.entries
+        texts = [(_letters(entry["catalogue"]), n) for n, entry in entries.items()]
+        # The short name of a blocked subject is filtered too, unless it is another's whole text.
+        texts += [
+            (_letters(e["wall"]["en"]), n) for n, e in entries.items() if not policy.allows(n)
+        ]
+        texts += [(letters.lower(), notation) for letters, notation in texts]
+        self._notations = dict(reversed(texts))  # of notations that share a text, the first
+        self._notations.pop("", None)
+        self._longest = max(map(len, self._notations), default=0)
+
+    def describe(self, beam: Beam) -> Description:
+        subjects: dict[str, Subject] = {}
+        said: list[tuple[str, str | None]] = []
+        for phrase in self._phrases(beam.tokens):
+            notation = phrase.notation
+            if notation is None:
+                if not self._whole_texts:  # there it is the stump of a text that the limit cut
+                    said.append((self._as_written(beam, phrase), None))
+            elif self._policy.allows(notation):
+                subject = self._subject(
+                    notation, beam.log_probabilities[phrase.start : phrase.stop]
+                )
+                subjects[notation] = max(subjects.get(notation, subject), subject, key=_confidence)
+                text = subject.text if self._whole_texts else self._as_written(beam, phrase)
+                said.append((text, notation))
+        sure = [text for text, notation in said if not notation or subjects[notation].accepted]
+        caption = self._join(sure)
+        return Description(
+            caption=caption or self._join([text for text, _ in said]),
+            is_sure=bool(caption) and beam.has_ended,
+            subjects=sorted(subjects.values(), key=_confidence, reverse=True),
+            token_ids=beam.tokens,
+        )
+
+    def _phrases(self, tokens: tuple[int, ...]) -> list[_Phrase]:
+        """Texts hold commas, so join the pieces between commas into the fewest, fullest texts."""
+        cuts = [-1, *(at for at, token in enumerate(tokens) if token == COMMA), len(tokens)]
+        spans = [(before + 1, after) for before, after in itertools.pairwise(cuts)]
+        keys = [_letters(catalogue_text(self._pieces.text(tokens[a:b]))) for a, b in spans]
+        # From each piece on: (pieces left without a notation, phrases), and those phrases.
+        best: dict[int, tuple[tuple[int, int], list[_Phrase]]] = {len(spans): ((0, 0), [])}
+        for first in reversed(range(len(spans))):
+            options, key = [], ""
+            for last in range(first, len(spans)):
+                key += keys[last]
+                notation = self._notations.get(key) if keys[first] else None
+                if notation or last == first:
+                    (unknown, count), rest = best[last + 1]
+                    phrase = _Phrase(spans[first][0], spans[last][1], notation)
+                    options.append(((unknown + (not notation), count + 1), [phrase, *rest]))
+                if len(key) > self._longest:
+                    break
+            best[first] = min(reversed(options), key=lambda option: option[0])
+        return best[0][1]
+
+    def _as_written(self, beam: Beam, phrase: _Phrase) -> str:
+        text = self._pieces.text(beam.tokens[phrase.start : phrase.stop])
+        if phrase.notation:  # word pieces lose the spacing, which a known text gives back
+            known = self._vocabulary.entries[phrase.notation]["catalogue"]
+            if known.replace(" ", "") == text.replace(" ", ""):
+                return known
+        return text
+
+    def _join(self, texts: list[str]) -> str:
+        if self._whole_texts:
+            return ", ".join(dict.fromkeys(texts))
+        return self._policy.reword(", ".join(filter(None, texts)))
+
+    def _subject(self, notation: str, log_probabilities: tuple[float, ...]) -> Subject:
+        confidence = round(math.exp(sum(log_probabilities)), 4)
+        return Subject(
+            notation=notation,
+            text=self._policy.reword(self._vocabulary.wall_text(notation, self._policy.language)),
+            confidence=confidence,
+            accepted=confidence >= self._threshold,
+            uri=uri(notation),
+        )
+
+
+def _letters(text: str) -> str:
+    """Data sets were cleaned in different ways, so spaces and punctuation do not count."""
+    return _NOT_A_LETTER.sub("", text)
+
+
+def _confidence(subject: Subject) -> float:
+    return subject.confidence

@@ -1,0 +1,80 @@
+"""Opens an input, whatever it holds: a path, a file's bytes, or a pipe."""
+
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from PIL import Image
+
+from iconcap_edge._errors import InputError
+
+MAX_STREAM_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An open binary stream, such as standard input, and what to call it in results."""
+
+    file: BinaryIO
+    name: str
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """An input as a vision stage takes it. Nothing of the full picture is kept."""
+
+    values: Any
+    source: str
+    sha256: str | None
+
+
+def source_name(item: object) -> str:
+    if isinstance(item, Stream):
+        return item.name
+    if isinstance(item, str | os.PathLike):
+        return os.fsdecode(item)
+    return "<image>" if isinstance(item, Image.Image) else f"<{type(item).__name__}>"
+
+
+@contextmanager
+def reading(item: object) -> Iterator[str]:
+    """Gives the input's name, and turns what goes wrong into an InputError with that name."""
+    source = source_name(item)
+    try:
+        yield source
+    except InputError as error:
+        error.source = source
+        raise
+    except FileNotFoundError:
+        raise InputError("not_found", "no such file", source) from None
+    except (OSError, ValueError) as error:  # ValueError: a path with a null character
+        cause = getattr(error, "strerror", None) or error
+        raise InputError("unreadable", f"cannot read it: {cause}", source) from error
+
+
+@contextmanager
+def seekable(item: object) -> Iterator[BinaryIO]:
+    if isinstance(item, bytes | bytearray | memoryview):
+        yield io.BytesIO(item)
+    elif isinstance(item, Stream):
+        yield _buffered(item.file)
+    elif isinstance(item, str | os.PathLike):
+        with Path(item).open("rb") as file:
+            yield file if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else _buffered(file)
+    else:
+        raise InputError("bad_input", "expected a path, bytes, a PIL image or an RGB array")
+
+
+def _buffered(pipe: BinaryIO) -> BinaryIO:
+    buffer = io.BytesIO()
+    while chunk := pipe.read(1 << 20):
+        buffer.write(chunk)
+        if buffer.tell() > MAX_STREAM_BYTES:
+            raise InputError("too_large", "a piped input may have 1 GiB at most; pass a file")
+    buffer.seek(0)
+    return buffer
