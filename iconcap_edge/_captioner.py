@@ -11,13 +11,13 @@ from iconcap_edge._bundle import Bundle
 from iconcap_edge._encoder import BATCH_SIZE
 from iconcap_edge._errors import InputError, SetupError
 from iconcap_edge._images import ImageInput
-from iconcap_edge._manifest import PRECISIONS
 from iconcap_edge._models import DEFAULT_MODEL, open_model
 from iconcap_edge._pipelines import Pipeline, Settings, open_pipeline
 from iconcap_edge._policy import Policy
 from iconcap_edge._results import Caption, Description
 from iconcap_edge._search import Search
 from iconcap_edge._sources import Prepared, Stream
+from iconcap_edge._stage import check_precision
 from iconcap_edge.backends import open_backend
 
 DEFAULT_TOP = 5
@@ -56,9 +56,7 @@ class Captioner:
     ) -> None:
         if not isinstance(top, int) or top < 1:
             raise SetupError("bad_setting", f"top must be 1 or more, not {top!r}")
-        if precision not in ("auto", *PRECISIONS):
-            known = ", ".join(PRECISIONS)
-            raise SetupError("bad_setting", f"no precision {precision!r}; use auto, {known}")
+        check_precision(precision)
         self._settings = Settings(
             precision, Policy(language, min_confidence), search or Search(), top
         )

@@ -23,6 +23,9 @@ ImageInput = str | os.PathLike[str] | bytes | Image.Image | NDArray[np.uint8]
 MAX_PIXELS = 160_000_000
 """The most that is decoded, at up to 4 bytes each. A 150-megapixel studio camera fits."""
 
+WHOLE = MAX_PIXELS
+"""As `min_side`: no picture is shrunk."""
+
 # Raster formats only: Pillow's others include EPS, which runs Ghostscript on the file.
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "JPEG2000", "AVIF", "HEIF", "GIF", "BMP", "PPM", "PSD")
 _FORMAT_NAMES = "JPEG, PNG, TIFF, WebP, JPEG 2000, AVIF, HEIC, GIF, BMP, PNM or PSD"

@@ -62,6 +62,48 @@ class RegionSizes(BaseModel):
     classes: PositiveInt = 1601  # the background included
 
 
+MAX_SIDE = 4096
+Side = Annotated[int, Field(ge=32, le=MAX_SIDE)]
+Overlap = Annotated[float, Field(gt=0, le=1)]
+Box = tuple[float, float, float, float]
+DeltaWeights = tuple[PositiveFloat, PositiveFloat, PositiveFloat, PositiveFloat]
+
+
+class DetectorSettings(BaseModel):
+    """All of a Faster R-CNN but its network. docs/regions.md says how the conventions differ."""
+
+    convention: Literal["detectron1", "detectron2"]
+    short_side: Side
+    max_side: Side
+    channel_order: Literal["BGR", "RGB"]
+    mean: tuple[float, float, float]
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+    anchors: Annotated[list[list[Box]], Field(min_length=5, max_length=5)]  # first cells, P2 to P6
+    anchor_weights: DeltaWeights
+    anchors_per_level: PositiveInt
+    proposal_min_side: float  # Detectron1 drops no box
+    proposal_overlap: Overlap
+    proposals: PositiveInt
+    canonical_size: PositiveFloat  # a box of this size is pooled from the canonical level
+    canonical_level: int
+    pool_size: PositiveInt
+    sampling_ratio: int = Field(ge=0, le=8)  # 0: a sample for each cell
+    aligned: bool
+    box_weights: DeltaWeights
+    class_overlap: Overlap
+
+    @property
+    def is_detectron1(self) -> bool:
+        return self.convention == "detectron1"
+
+
+class DetectorStage(GraphStage):
+    kind: Literal["detector"] = "detector"
+    settings: DetectorSettings
+    channels: PositiveInt  # of the feature pyramid
+    gives: RegionSizes
+
+
 class Confidence(BaseModel):
     """Platt scaling: a straight line from the log-odds of evidence to those of being right."""
 
@@ -128,7 +170,7 @@ class Manifest(BaseModel):
     format: int = FORMAT
     name: str
     revision: str = ""
-    vision: EncoderStage | None = None
+    vision: Annotated[EncoderStage | DetectorStage, Field(discriminator="kind")] | None = None
     head: Annotated[SubjectHead | DecoderHead, Field(discriminator="kind")] | None = None
     credits: list[Credit] = []
     files: dict[FileName, FileRecord] = {}

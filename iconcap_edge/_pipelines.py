@@ -7,21 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
-from PIL import Image
-
 from iconcap_edge._bundle import Bundle
-from iconcap_edge._checksum import sha256_of
 from iconcap_edge._decoder import Decoder
+from iconcap_edge._detector import open_detector
 from iconcap_edge._encoder import Encoder, open_encoder
 from iconcap_edge._errors import InputError, SetupError
-from iconcap_edge._images import ImageInput, decode, looks_like_image
-from iconcap_edge._manifest import DecoderHead, SubjectHead
+from iconcap_edge._images import ImageInput, looks_like_image
+from iconcap_edge._manifest import DecoderHead, DetectorStage, SubjectHead
 from iconcap_edge._policy import Policy
-from iconcap_edge._regions import holds_regions, is_region_file, read_regions
+from iconcap_edge._regions import Regions, is_region_file, read_input
 from iconcap_edge._results import Description
 from iconcap_edge._search import Search, settle
-from iconcap_edge._sources import Prepared, Stream, reading, seekable
+from iconcap_edge._sources import Prepared, Stream
 from iconcap_edge._stage import Stage, choose_graphs
 from iconcap_edge._subjects import SubjectIndex
 from iconcap_edge._writer import Writer
@@ -53,6 +50,9 @@ def open_pipeline(bundle: Bundle, backend: Backend, settings: Settings) -> Pipel
     head = bundle.manifest.head
     if isinstance(head, DecoderHead):
         return VlpPipeline(bundle, head, backend, settings)
+    if isinstance(bundle.manifest.vision, DetectorStage):
+        repair = "`iconcap-edge export vlp --detector-weights` makes a bundle that captions"
+        raise SetupError("incomplete_bundle", f"{bundle.folder} is only a detector; {repair}")
     if head is None:
         message = f"{bundle.folder} has no subject index; `iconcap-edge index` adds one"
         raise SetupError("incomplete_bundle", message)
@@ -94,26 +94,44 @@ class VlpPipeline:
     ) -> None:
         self._name, self._sizes = bundle.manifest.name, head.takes
         search = settle(settings.search, head.search, head.sizes.positions - head.sizes.prefix)
-        files = choose_graphs(bundle, head, backend, settings.precision)[0]
-        decoder = Decoder(bundle, files, backend, search)
-        self.writer = Writer(bundle, head, settings.policy, decoder)
-        self.stages: list[Stage] = [decoder]
+        with ExitStack() as on_failure:
+            files = choose_graphs(bundle, head, backend, settings.precision)[0]
+            decoder = Decoder(bundle, files, backend, search)
+            on_failure.callback(decoder.close)
+            self.writer = Writer(bundle, head, settings.policy, decoder)
+            has_detector = bundle.manifest.vision is not None
+            self.detector = (
+                open_detector(bundle, backend, settings.precision) if has_detector else None
+            )
+            on_failure.pop_all()
+        self.stages: list[Stage] = [self.detector, decoder] if self.detector else [decoder]
 
     def accepts(self, path: Path) -> bool:
         return is_region_file(path) or looks_like_image(path)
 
     def prepare(self, item: ImageInput | Stream) -> Prepared:
-        with reading(item) as source:
-            if not isinstance(item, np.ndarray | Image.Image):
-                with seekable(item) as file:
-                    if holds_regions(file):
-                        return Prepared(read_regions(file, self._sizes), source, sha256_of(file))
-                    decode(file, 1, source)
-            raise InputError(
-                "no_detector",
-                f"{self._name} has no detector, so it takes only .npz region features. To caption "
-                "images, run `iconcap-edge export vlp` again with --detector-weights",
-            )
+        found = read_input(item, self._sizes)
+        if isinstance(found, Prepared):
+            return found
+        if self.detector:
+            return self.detector.prepare(found)
+        raise InputError(
+            "no_detector",
+            f"{self._name} has no detector, so it takes only .npz region features. To caption "
+            "images, run `iconcap-edge export vlp` again with --detector-weights",
+            found.source,
+        )
 
     def describe(self, batch: Sequence[Any]) -> list[Description | InputError]:
-        return self.writer.describe(batch)
+        found = [self._regions(values) for values in batch]
+        described = iter(self.writer.describe([x for x in found if isinstance(x, Regions)]))
+        return [next(described) if isinstance(x, Regions) else x for x in found]
+
+    def _regions(self, values: Any) -> Regions | InputError:
+        if isinstance(values, Regions):
+            return values
+        assert self.detector
+        try:
+            return self.detector.find(values)
+        except InputError as error:
+            return error

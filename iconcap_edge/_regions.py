@@ -6,9 +6,13 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
+from PIL import Image
 
+from iconcap_edge._checksum import sha256_of
 from iconcap_edge._errors import InputError
+from iconcap_edge._images import WHOLE, ImageInput, Picture, decode, read_picture
 from iconcap_edge._manifest import RegionSizes
+from iconcap_edge._sources import Prepared, Stream, reading, seekable
 from iconcap_edge._weights import Array
 
 _EPSILON = 1e-5
@@ -43,10 +47,16 @@ def is_region_file(path: Path) -> bool:
     return path.suffix.lower() == ".npz"
 
 
-def holds_regions(file: BinaryIO) -> bool:
-    signature = file.read(len(_ZIP_SIGNATURE))
-    file.seek(0)
-    return signature == _ZIP_SIGNATURE
+def read_input(item: ImageInput | Stream, sizes: RegionSizes) -> Prepared | Picture:
+    """A file of regions, or else a whole picture. A pipe is read only once."""
+    if isinstance(item, np.ndarray | Image.Image):
+        return read_picture(item, WHOLE)
+    with reading(item) as source, seekable(item) as file:
+        signature = file.read(len(_ZIP_SIGNATURE))
+        file.seek(0)
+        if signature == _ZIP_SIGNATURE:
+            return Prepared(read_regions(file, sizes), source, sha256_of(file))
+        return Picture(decode(file, WHOLE, source), source, sha256_of(file))
 
 
 def read_regions(file: BinaryIO, sizes: RegionSizes) -> Regions:

@@ -8,8 +8,14 @@ import numpy as np
 
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._errors import SetupError
-from iconcap_edge._manifest import GraphFiles, GraphStage
+from iconcap_edge._manifest import PRECISIONS, GraphFiles, GraphStage
 from iconcap_edge.backends._contract import Backend, Graph, Memory, Profile
+
+
+def check_precision(precision: str) -> None:
+    if precision not in ("auto", *PRECISIONS):
+        known = ", ".join(PRECISIONS)
+        raise SetupError("bad_setting", f"no precision {precision!r}; use auto, {known}")
 
 
 def choose_graphs(

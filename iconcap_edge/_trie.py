@@ -56,7 +56,8 @@ class Trie:
         return frozenset(reached)
 
     def _column(self, node: Node) -> Array:
-        return self._tokens.take(self._starts[node.first : node.stop] + node.depth)
+        column: Array = self._tokens[self._starts[node.first : node.stop] + node.depth]
+        return column
 
     def _child(self, node: Node, token: int) -> Node | None:
         first, stop = (

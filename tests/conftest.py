@@ -15,6 +15,7 @@ from PIL import Image
 from iconcap_edge import Captioner, Search, SetupError
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._models import DEFAULT_MODEL, install
+from iconcap_edge._regions import Regions
 
 ROOT = Path(__file__).parent.parent
 
@@ -178,6 +179,75 @@ def vlp_answers(vlp_reference):
         files = {vlp_reference / "regions" / f"{case}.npz": cases[case][name] for case in cases}
         answers[name] = Search(**{"beams": 1, "max_tokens": 32} | given), files
     return answers
+
+
+@pytest.fixture(scope="session")
+def detector_reference(shared):
+    return shared / "detector-reference"
+
+
+@pytest.fixture(scope="session")
+def small_detector(detector_reference):
+    from iconcap_train._checkpoint_files import read_pickle
+    from iconcap_train._detectron1 import from_detectron1
+
+    path = detector_reference / "model.pkl"
+    return from_detectron1(read_pickle(path), path, detector_reference / "config.yaml")
+
+
+@pytest.fixture(scope="session")
+def detector_bundle(small_detector, tmp_path_factory):
+    """Export without its check, which needs detectron2."""
+    from iconcap_export._detector import write_detector
+
+    return write_detector(small_detector, tmp_path_factory.mktemp("detector"))
+
+
+@pytest.fixture(scope="session")
+def paper_bundle(small_detector, vlp_reference, tmp_path_factory):
+    """The small detector, and the small decoder with as many of its inputs as that gives."""
+    import torch
+
+    from iconcap_export import _vlp
+    from iconcap_train._vlp_checkpoint import load_vlp
+
+    folder = tmp_path_factory.mktemp("paper")
+    state = torch.load(vlp_reference / "model.bin", weights_only=True)
+    state["vis_embed.0.weight"] = state["vis_embed.0.weight"][:, :64].clone()
+    torch.save(state, folder / "model.bin")
+    model = load_vlp(folder / "model.bin", vlp_reference / "bert_config.json")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_vlp, "check_detector", lambda *_: 1)  # it needs detectron2
+        source = _vlp.VlpSource(model, "model.bin", "google-bert/bert-base-cased")
+        _vlp.export_vlp(source, folder / "paper", (small_detector, None))
+    return Bundle.open(folder / "paper")
+
+
+@pytest.fixture(scope="session")
+def detector_answers(shared, detector_reference):
+    """For short sides of 320 and of 800: each artwork with the original extractor's regions."""
+    return {
+        side: {
+            next((shared / "art").glob(f"*/{file.stem}.jpg")): load_regions(file)
+            for file in sorted((detector_reference / name).iterdir())
+        }
+        for side, name in ((320, "regions"), (800, "regions_800"))
+    }
+
+
+def load_regions(file):
+    with np.load(file) as saved:
+        return Regions(*(saved[key] for key in Regions._fields))
+
+
+@pytest.fixture(scope="session", name="load_regions")
+def load_regions_fixture():
+    return load_regions
+
+
+@pytest.fixture(scope="session")
+def artworks(shared):
+    return sorted(map(str, (shared / "art" / "dev").iterdir()))
 
 
 @pytest.fixture(scope="session")

@@ -34,6 +34,7 @@ def check_install(python, requirement, folder, sample):
         ("bench", "bench", sample),
         ("calibration", "calibrate", sample, "-o", "out"),
         ("export", "export", "siglip", "-o", "out"),
+        ("export", "export", "detector", "--weights", sample, "-o", "out"),
         ("train", "index", sample, "--counts", sample, "-o", "out"),
     ]:
         done = subprocess.run([command, *arguments], capture_output=True, text=True, **options)

@@ -25,6 +25,8 @@ _DECODER_ROUNDS = 12
 class _Suite(str, Enum):
     captioner = "captioner"
     decoder = "decoder"
+    detector = "detector"
+    regions = "regions"
 
 
 @app.command()
@@ -43,6 +45,14 @@ def bench(
         list[str] | None,
         typer.Option(metavar="auto|fp32|fp16|int8", help="May be repeated."),
     ] = None,
+    features: Annotated[
+        Path | None,
+        typer.Option(exists=True, file_okay=False, metavar="DIR", help="For --suite regions."),
+    ] = None,
+    boxes: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, metavar="FILE", help="VLP's merged box file."),
+    ] = None,
     threads: Threads = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Use only the first N images.")] = None,
     output: Annotated[
@@ -52,8 +62,20 @@ def bench(
 ) -> None:
     """Measure speed and quality beside eager PyTorch, in one run."""
     with needs_extra("bench", "torch", "transformers", "onnx"):
-        from iconcap_bench import _captioning, _contender, _decoding, _machine
+        from iconcap_bench import (
+            _captioning,
+            _contender,
+            _decoding,
+            _detecting,
+            _machine,
+            _stored_regions,
+        )
+        from iconcap_train._feature_files import FeatureFiles
 
+    if (suite is _Suite.regions) != bool(features):
+        raise SetupError("bad_setting", "--suite regions and --features go together")
+    by_default = ["auto"] if suite is _Suite.captioner else ["fp32", "auto"]
+    field = _contender.entrants(precision or (["fp32"] if features else by_default))
     threads = threads or _machine.usable_cores()
     report: dict[str, Any] = {"format": _FORMAT, "suite": suite.value, "threads": threads}
     with new_text_file(output) if output else nullcontext() as file:
@@ -61,13 +83,17 @@ def bench(
             if inputs:
                 files = image_files(inputs, is_region_file)
                 report["agreement"] = _decoding.next_token_agreement(open_model(model), files)
-            field = _contender.entrants(precision or ["fp32", "auto"])
             report |= _decoding.run(field, threads, limit or _DECODER_ROUNDS)
+        elif suite is _Suite.captioner:
+            report |= _captioning.run(_examples(inputs)[:limit], model, field, threads)
         else:
-            examples = _examples(inputs)[:limit]
-            report |= _captioning.run(
-                examples, model, _contender.entrants(precision or ["auto"]), threads
-            )
+            files = [example.file for example in _examples(inputs)[:limit]]
+            if features:
+                stored = FeatureFiles(features, boxes)
+                report |= _stored_regions.run(files, open_model(model), stored, field, threads)
+            else:
+                with needs_extra("bench", "detectron2"):
+                    report |= _detecting.run(files, field, threads)
         report |= {"hardware": _machine.hardware(), "versions": _machine.versions()}
         print(as_markdown(report))
         if file:

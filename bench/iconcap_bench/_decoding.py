@@ -1,6 +1,7 @@
 """The VLP decoder against PyTorch with its KV cache: the same regions, beams and steps."""
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from iconcap_bench._contender import OURS, Entrant, latency, started, take_turns
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._decoder import Decoder
 from iconcap_edge._errors import SetupError
-from iconcap_edge._manifest import PRECISIONS, DecoderHead, SearchDefaults
+from iconcap_edge._manifest import DecoderHead, SearchDefaults
 from iconcap_edge._regions import Regions
 from iconcap_edge._search import Beam
 from iconcap_edge._stage import choose_graphs
@@ -22,15 +23,13 @@ def run(
     field: list[Entrant], threads: int, rounds: int, sizes: dict[str, int] | None = None
 ) -> dict[str, Any]:
     """`sizes` replace those of the paper's model."""
-    from iconcap_bench._seeded import seeded_decoder
+    from iconcap_bench._seeded import lower_precisions, seeded_decoder
     from iconcap_export._vlp import made_up_regions
     from iconcap_train._vlp import VlpConfig
 
     config = VlpConfig(**sizes or {})
-    wanted = {entrant.precision for entrant in field if entrant.runtime == OURS}
     with tempfile.TemporaryDirectory() as folder:
-        lower = [each for each in PRECISIONS[1:] if wanted & {each, "auto"}]
-        head = seeded_decoder(config, lower, Path(folder)).manifest.head
+        head = seeded_decoder(config, lower_precisions(field), Path(folder)).manifest.head
         assert isinstance(head, DecoderHead)
         images = [made_up_regions(head.takes, 10 + seed) for seed in range(rounds)]
         rows: list[dict[str, Any]] = [{} for _ in field]
@@ -60,6 +59,25 @@ def next_token_agreement(bundle: Bundle, files: list[str]) -> dict[str, dict[str
     return {k: {"next_token": float(v.mean()), "places": len(v)} for k, v in found.items()}
 
 
+def open_decoder(
+    entrant: Entrant, folder: Path, sizes: dict[str, int], search: SearchDefaults, threads: int
+) -> tuple[str, Callable[[Regions], Beam]]:
+    """The precision that runs, and the function that decodes."""
+    if entrant.runtime == OURS:
+        bundle, backend = Bundle.open(folder), open_backend(entrant.backend, threads)
+        assert isinstance(bundle.manifest.head, DecoderHead)
+        files = choose_graphs(bundle, bundle.manifest.head, backend, entrant.precision)[0]
+        decoder = Decoder(bundle, files, backend, search)
+        return decoder.precision, lambda regions: decoder.write([regions.decoder_inputs()])[0]
+
+    from iconcap_bench._pytorch import PyTorchDecoder
+    from iconcap_bench._seeded import seeded_vlp
+    from iconcap_train._vlp import VlpConfig
+
+    reference = PyTorchDecoder(entrant, seeded_vlp(VlpConfig(**sizes)), threads)
+    return entrant.precision, lambda regions: reference.write(regions, search)
+
+
 def _summary(ours: list[tuple[float, Beam]], baseline: list[tuple[float, Beam]]) -> dict[str, Any]:
     if {len(beam.logits) for _, beam in ours} != {STEPS}:
         raise SetupError("unequal_work", f"a contender did not take exactly {STEPS} steps")
@@ -78,21 +96,7 @@ class _Worker:
         threads: int,
         warm_up: Regions,
     ) -> None:
-        if entrant.runtime == OURS:
-            bundle, backend = Bundle.open(folder), open_backend(entrant.backend, threads)
-            assert isinstance(bundle.manifest.head, DecoderHead)
-            files = choose_graphs(bundle, bundle.manifest.head, backend, entrant.precision)[0]
-            decoder = Decoder(bundle, files, backend, search)
-            self._precision: str = decoder.precision
-            self._write = lambda regions: decoder.write([regions.decoder_inputs()])[0]
-        else:
-            from iconcap_bench._pytorch import PyTorchDecoder
-            from iconcap_bench._seeded import seeded_vlp
-            from iconcap_train._vlp import VlpConfig
-
-            reference = PyTorchDecoder(entrant, seeded_vlp(VlpConfig(**sizes)), threads)
-            self._precision = entrant.precision
-            self._write = lambda regions: reference.write(regions, search)
+        self._precision, self._write = open_decoder(entrant, folder, sizes, search, threads)
         self._write(warm_up)
 
     def precision(self) -> str:

@@ -17,6 +17,7 @@ _PACKAGES = (
     "pillow",
     "torch",
     "transformers",
+    "detectron2",
 )
 
 

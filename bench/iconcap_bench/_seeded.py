@@ -4,12 +4,19 @@ from pathlib import Path
 
 import torch
 
+from iconcap_bench._contender import OURS, Entrant
 from iconcap_calibration._decoder import DecoderCalibration
 from iconcap_edge._bundle import Bundle, seal
-from iconcap_edge._manifest import DecoderHead, Precision
+from iconcap_edge._manifest import PRECISIONS, DecoderHead, Precision
 from iconcap_export._vlp import made_up_regions, write_decoder
 from iconcap_export._vlp_texts import VOCABULARY, WORD_PIECES
 from iconcap_train._vlp import RegionInput, Vlp, VlpConfig
+
+
+def lower_precisions(field: list[Entrant]) -> list[Precision]:
+    """Those that someone in `field` may run."""
+    wanted = {entrant.precision for entrant in field if entrant.runtime == OURS}
+    return [each for each in PRECISIONS[1:] if wanted & {each, "auto"}]
 
 
 def seeded_vlp(config: VlpConfig) -> Vlp:

@@ -10,7 +10,26 @@ _LATENCY = (
     ("Speed-up at p50", "speed_up", ".2f"),
 )
 _MEMORY = (("Peak memory (MB)", "peak_memory_mb", ".0f"),)
+_AGREEMENT = (
+    ("Regions equal to the baseline's", "agreement.same_regions", ".3f"),
+    ("Mean overlap of regions", "agreement.overlap", ".3f"),
+    ("Mean cosine of features", "agreement.cosine", ".4f"),
+)
 _ROWS = {
+    "detector": (
+        ("File to regions, p50 (ms)", "regions.latency_ms.p50", ".0f"),
+        ("File to regions, speed-up", "regions.speed_up", ".2f"),
+        ("File to caption, p50 (ms)", "caption.latency_ms.p50", ".0f"),
+        ("File to caption, speed-up", "caption.speed_up", ".2f"),
+        ("Stage: read and resize (ms)", "stage_ms.read", ".0f"),
+        ("Stage: backbone and proposals (ms)", "stage_ms.proposals", ".0f"),
+        ("Stage: pooling and box head (ms)", "stage_ms.run_head", ".0f"),
+        ("Stage: class-wise NMS (ms)", "stage_ms.choose", ".0f"),
+        ("Stage: decoder, 5 beams (ms)", "stage_ms.decode", ".0f"),
+        *_MEMORY,
+        *_AGREEMENT,
+    ),
+    "regions": (("Images compared", "agreement.images", "d"), *_AGREEMENT),
     "captioner": (
         *_LATENCY,
         ("Batched (images/s)", "images_per_second", ".2f"),

@@ -4,21 +4,22 @@ import hashlib
 import logging
 import os
 import pickle
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from iconcap_calibration._decoder import DecoderCalibration
+from iconcap_calibration._detector import DetectorCalibration
 from iconcap_calibration._encoder import EncoderCalibration
 from iconcap_calibration._job import Calibration
 from iconcap_edge._bundle import Bundle, new_folder, seal
 from iconcap_edge._errors import InputError, SetupError
-from iconcap_edge._manifest import DecoderHead, EncoderStage, Precision
+from iconcap_edge._manifest import DecoderHead, DetectorStage, EncoderStage, Precision
+from iconcap_edge._progress import progress
+from iconcap_edge._regions import is_region_file
 
 _log = logging.getLogger("iconcap_edge")
 
 MIN_INPUTS = 8
-MAX_INPUTS = 192  # bounds the time, however large the folder
 _HELD_OUT = 4  # one input in this many
 
 
@@ -30,13 +31,18 @@ def calibrate(
         jobs: list[Calibration] = []
         if isinstance(manifest.vision, EncoderStage):
             jobs.append(EncoderCalibration(source, manifest.vision, merge))
+        if isinstance(manifest.vision, DetectorStage):
+            if manifest.head and all(is_region_file(Path(file)) for file in files):
+                _log.warning("the detector stays as it is: it is calibrated on images")
+            else:
+                jobs.append(DetectorCalibration(source, manifest.vision))
         if isinstance(manifest.head, DecoderHead):
             jobs.append(DecoderCalibration(source, manifest.head))
         for job in jobs:
             job.stage.graphs = [g for g in job.stage.graphs if g.precision not in precisions]
         source.copy_files(manifest.names(), draft)
         for job in jobs:
-            inputs = _distinct_inputs(files, job.read)
+            inputs = _distinct_inputs(files, job)
             seen = [each for number, each in enumerate(inputs) if number % _HELD_OUT]
             for precision in precisions:
                 graphs = job.make(precision, seen, draft)
@@ -48,18 +54,21 @@ def calibrate(
     return Bundle.open(output)
 
 
-def _distinct_inputs(files: list[str], read: Callable[[str], Any]) -> list[Any]:
+def _distinct_inputs(files: list[str], job: Calibration) -> list[Any]:
     """An even, repeatable sample. Copies are dropped, or one might be on both sides of the gate."""
     inputs = {}
-    for file in sorted(files, key=lambda f: hashlib.sha256(os.fsencode(Path(f).name)).digest()):
-        try:
-            values = read(file)
-        except InputError as error:
-            _log.warning("skipped %s", error)
-            continue
-        inputs[hashlib.sha256(pickle.dumps(values)).digest()] = values
-        if len(inputs) == MAX_INPUTS:
-            break
+    files = sorted(files, key=lambda f: hashlib.sha256(os.fsencode(Path(f).name)).digest())
+    with progress("Reading", min(len(files), job.most_inputs)) as advance:
+        for file in files:
+            try:
+                values = job.read(file)
+            except InputError as error:
+                _log.warning("skipped %s", error)
+                continue
+            inputs[hashlib.sha256(pickle.dumps(values)).digest()] = values
+            advance(1)
+            if len(inputs) == job.most_inputs:
+                break
     if len(inputs) < MIN_INPUTS:
         message = f"calibration needs at least {MIN_INPUTS} different images; got {len(inputs)}"
         raise SetupError("too_few_images", message)

@@ -42,7 +42,7 @@ def calibrate(
     bundle = _calibrate.calibrate(open_model(model), files, precisions, merge, output)
     for stage in bundle.manifest.graph_stages():
         for graph in stage.graphs:
-            if graph.precision in precisions:
+            if graph.precision in precisions and graph.gate:
                 figures = ", ".join(f"{name} {value:g}" for name, value in graph.gate.items())
                 print(f"{Path(graph.weights).stem} against FP32, on held-out inputs: {figures}")
     print(f"Wrote {output}")

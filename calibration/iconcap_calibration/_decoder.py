@@ -1,5 +1,6 @@
 """FP16 and INT8 for the VLP decoder, behind a gate on its next token."""
 
+import functools
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -15,10 +16,12 @@ from iconcap_calibration._observing import observing
 from iconcap_calibration._scales import ChannelStatistics
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._decoder import Decoder, ImageInputs, cache_names
+from iconcap_edge._detector import Detector, open_detector
+from iconcap_edge._errors import InputError
 from iconcap_edge._manifest import DecoderHead, GraphFiles, Precision
 from iconcap_edge._progress import track
-from iconcap_edge._regions import read_regions
-from iconcap_edge._sources import reading, seekable
+from iconcap_edge._regions import Regions, read_input
+from iconcap_edge._sources import Prepared, reading
 from iconcap_edge._stage import choose_graphs
 from iconcap_edge._trie import Trie
 from iconcap_edge._weights import Array
@@ -30,6 +33,8 @@ _QUANTISED = ("visual.", "blocks.", "head")
 
 
 class DecoderCalibration:
+    most_inputs = 192
+
     def __init__(self, source: Bundle, stage: DecoderHead) -> None:
         self.stage, self._source = stage, source
         self._fp32 = choose_graphs(source, stage, CpuBackend(None), "fp32")[0]
@@ -38,8 +43,19 @@ class DecoderCalibration:
         self._trie = Trie.load(source.file(stage.whole_texts)) if stage.whole_texts else None
 
     def read(self, file: str) -> ImageInputs:
-        with reading(file), seekable(file) as opened:
-            return read_regions(opened, self.stage.takes).decoder_inputs()
+        found = read_input(file, self.stage.takes)
+        if isinstance(found, Prepared):
+            regions: Regions = found.values
+        elif self._source.manifest.vision:
+            with reading(file):
+                regions = self._detector.find(self._detector.prepare(found).values)
+        else:
+            raise InputError("no_detector", "this model takes only .npz region features", file)
+        return regions.decoder_inputs()
+
+    @functools.cached_property
+    def _detector(self) -> Detector:
+        return open_detector(self._source, CpuBackend(None), "fp32")
 
     def make(
         self, precision: Precision, inputs: Sequence[ImageInputs], folder: Path

@@ -26,6 +26,8 @@ MIN_COSINE = 0.99
 
 
 class EncoderCalibration:
+    most_inputs = 192
+
     def __init__(self, source: Bundle, stage: EncoderStage, merge: float) -> None:
         self.stage, self._source, self._merge = stage, source, merge
         self._fp32 = choose_graphs(source, stage, CpuBackend(None), "fp32")[0]

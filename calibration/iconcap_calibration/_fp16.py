@@ -46,7 +46,8 @@ def _convert(source: Network, resident: Collection[str]) -> Network:
         kind = TensorProto.FLOAT if is_exact else TensorProto.FLOAT16
         node = onnx.NodeProto()
         node.CopyFrom(original)
-        node.input[:] = [operand(name, kind) for name in original.input]
+        typed = 1 if node.op_type == "Resize" else len(node.input)  # its scales are always FP32
+        node.input[:typed] = [operand(name, kind) for name in original.input[:typed]]
         if node.op_type == "Cast" and node.attribute[0].i == TensorProto.FLOAT:
             node.attribute[0].i = kind
         network.nodes.append(node)

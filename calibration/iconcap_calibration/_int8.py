@@ -1,4 +1,4 @@
-"""An encoder's linear layer in INT8, for ONNX Runtime on CPUs, with static scales."""
+"""A linear layer in INT8, for ONNX Runtime on CPUs, with static scales."""
 
 import numpy as np
 import onnx
@@ -19,10 +19,10 @@ def add_static_layer(network: Network, layer: Linear, seen: ChannelStatistics) -
 
     levels = quantize(matrix, scales.factors, scales.column_steps)
     network.constant(layer.matrix, levels, np.int8)
-    steps = network.recipe.steps
-    steps[layer.matrix] = steps[layer.matrix].model_copy(update={"dtype": "int8"})
-    network.recipe.scales[f"{layer.matrix}.rows"] = scales.factors
-    network.recipe.scales[f"{layer.matrix}.columns"] = scales.column_steps
+    if source := network.recipe.steps.get(layer.matrix):
+        network.recipe.steps[layer.matrix] = source.model_copy(update={"dtype": "int8"})
+        network.recipe.scales[f"{layer.matrix}.rows"] = scales.factors
+        network.recipe.scales[f"{layer.matrix}.columns"] = scales.column_steps
 
     # The bias undoes the shift and, with it, the mean error of the rounded weights.
     kept = scales.factors > 0

@@ -9,6 +9,8 @@ from iconcap_edge._manifest import GraphFiles, GraphStage, Precision
 
 
 class Calibration(Protocol):
+    most_inputs: int  # bounds the time, however large the folder
+
     @property
     def stage(self) -> GraphStage:
         """In the manifest that is being written."""

@@ -1,15 +1,22 @@
 """`iconcap-edge export`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from iconcap_edge._errors import SetupError
 from iconcap_edge.cli._options import OutputFolder, needs_extra
+
+if TYPE_CHECKING:
+    from iconcap_export._detector import Reference
+    from iconcap_train._faster_rcnn import FasterRcnn
 
 _SIGLIP = "google/siglip2-base-patch16-224"
 _SIGLIP_REVISION = "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
 _BERT = "google-bert/bert-base-cased"
+_DETECTOR_WEIGHTS = "A Faster R-CNN with an FPN, from Detectron1 or detectron2."
+_DETECTOR_CONFIG = "The detector's YAML. Default: the one inside a Detectron1 checkpoint."
 
 app = typer.Typer()
 export = typer.Typer(help="Turn PyTorch models into bundles.", no_args_is_help=True)
@@ -46,12 +53,40 @@ def vlp(
     whole_texts: Annotated[
         bool, typer.Option("--whole-texts", help="Let it write only whole Iconclass texts.")
     ] = False,
+    detector_weights: Annotated[Path | None, _file(_DETECTOR_WEIGHTS)] = None,
+    detector_config: Annotated[Path | None, _file(_DETECTOR_CONFIG)] = None,
 ) -> None:
     """Export a VLP captioner in FP32, and check it against PyTorch."""
+    if detector_config and not detector_weights:
+        raise SetupError("bad_setting", "--detector-config needs --detector-weights")
     with needs_extra("export"):
         from iconcap_export._vlp import VlpSource, export_vlp
         from iconcap_train._vlp_checkpoint import load_vlp
 
+    detector = _load_detector(detector_weights, detector_config) if detector_weights else None
     source = VlpSource(load_vlp(checkpoint, bert_config), checkpoint.name, tokenizer, whole_texts)
-    difference = export_vlp(source, output)
+    difference = export_vlp(source, output, detector)
     print(f"Wrote {output}; the largest difference from PyTorch's logits is {difference:.1e}")
+
+
+@export.command()
+def detector(
+    weights: Annotated[Path, _file(_DETECTOR_WEIGHTS)],
+    output: OutputFolder,
+    config: Annotated[Path | None, _file(_DETECTOR_CONFIG)] = None,
+) -> None:
+    """Export a Faster R-CNN region extractor in FP32, and check it against detectron2."""
+    with needs_extra("export"):
+        from iconcap_export._detector import export_detector
+
+    share = export_detector(*_load_detector(weights, config), output)
+    print(f"Wrote {output}; it found {share:.1%} of detectron2's regions again")
+
+
+def _load_detector(weights: Path, config: Path | None) -> tuple["FasterRcnn", "Reference"]:
+    with needs_extra("export"):
+        from iconcap_train._detectron2 import load_detector
+        from iconcap_train._extractor import open_extractor
+
+    source = load_detector(weights, config)
+    return source, open_extractor(source)

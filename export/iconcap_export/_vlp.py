@@ -24,8 +24,10 @@ from iconcap_edge._regions import Regions
 from iconcap_edge._weights import Array
 from iconcap_edge._word_pieces import END
 from iconcap_edge.backends._onnxruntime import CpuBackend
+from iconcap_export._detector import Reference, check_detector, write_detector
 from iconcap_export._vlp_graphs import build_decoder
 from iconcap_export._vlp_texts import TEXTS, VOCABULARY, WORD_PIECES, write_texts
+from iconcap_train._faster_rcnn import FasterRcnn
 from iconcap_train._vlp import RegionInput, Vlp
 
 _MAX_DIFFERENCE = 1e-3  # in a logit
@@ -41,8 +43,12 @@ class VlpSource:
     whole_texts: bool = False
 
 
-def export_vlp(source: VlpSource, output: Path) -> float:
+def export_vlp(
+    source: VlpSource, output: Path, detector: tuple[FasterRcnn, Reference] | None = None
+) -> float:
     """Returns the largest difference from the reference's logits that the check saw."""
+    if detector:
+        _require_fit(detector[0], source)
     with new_folder(output) as draft:
         tokens = source.model.config.vocabulary
         write_texts(draft, source.tokenizer, tokens, source.whole_texts)
@@ -55,6 +61,11 @@ def export_vlp(source: VlpSource, output: Path) -> float:
             Credit(what="decoder", source=source.name, licence="the checkpoint's"),
             Credit(what="vocabulary", source="https://iconclass.org", licence="CC0-1.0"),
         ]
+        if detector:
+            vision = write_detector(detector[0], draft)
+            check_detector(vision, detector[1])
+            manifest.vision = vision.manifest.vision
+            manifest.credits += vision.manifest.credits
         difference = _check(seal(draft, manifest), head, source.model)
     return difference
 
@@ -86,6 +97,16 @@ def made_up_regions(sizes: RegionSizes, seed: int) -> Regions:
     corners = np.sort(chance.uniform(0, 800, (count, 2, 2)), axis=1).reshape(count, 4)
     boxes = np.column_stack([corners, scores.argmax(axis=1), scores.max(axis=1)])
     return Regions(*(part.astype(np.float32) for part in (features, scores, boxes)))
+
+
+def _require_fit(detector: FasterRcnn, source: VlpSource) -> None:
+    gives, takes = detector.gives, _sizes(source.model)[1]
+    if gives != takes:
+        raise SetupError(
+            "wrong_weights",
+            f"{detector.name} gives {gives.features} features and {gives.classes} class scores "
+            f"per region, but {source.name} takes {takes.features} and {takes.classes}",
+        )
 
 
 def _sizes(model: Vlp) -> tuple[DecoderSizes, RegionSizes]:

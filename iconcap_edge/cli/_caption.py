@@ -14,10 +14,16 @@ from iconcap_edge._inputs import find_images
 from iconcap_edge._outputs import as_json, as_text, new_text_file, printable
 from iconcap_edge._search import Search
 from iconcap_edge._vocabulary import LANGUAGES
-from iconcap_edge.cli._options import DEFAULT_MODEL, Model, Threads
+from iconcap_edge.cli._options import (
+    DEFAULT_MODEL,
+    SOME_INPUTS_FAILED,
+    Backend,
+    Model,
+    Precision,
+    Threads,
+)
 
 app = typer.Typer()
-_SOME_INPUTS_FAILED = 1
 
 
 class _Format(str, Enum):
@@ -36,10 +42,8 @@ def caption(
         typer.Argument(metavar="INPUT...", help="Files, folders, or - for standard input."),
     ],
     model: Model = DEFAULT_MODEL,
-    backend: Annotated[str, typer.Option(metavar="auto|cpu", help="Where it runs.")] = "auto",
-    precision: Annotated[
-        str, typer.Option(metavar="auto|fp32|fp16|int8", help="auto is the fastest there is.")
-    ] = "auto",
+    backend: Backend = "auto",
+    precision: Precision = "auto",
     threads: Threads = None,
     offline: Annotated[bool, typer.Option("--offline", help="Never fetch a model.")] = False,
     language: Annotated[
@@ -96,4 +100,4 @@ def caption(
             elif not isinstance(result, InputError):
                 print(as_text(result, with_subjects=top is not None), file=out, flush=True)
     if failed:
-        raise typer.Exit(_SOME_INPUTS_FAILED)
+        raise typer.Exit(SOME_INPUTS_FAILED)

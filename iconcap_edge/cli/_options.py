@@ -9,9 +9,7 @@ from typing import Annotated
 import typer
 
 from iconcap_edge._errors import SetupError
-from iconcap_edge._models import DEFAULT_MODEL
-
-__all__ = ["DEFAULT_MODEL", "Model", "OutputFolder", "Threads", "needs_extra"]
+from iconcap_edge._models import DEFAULT_MODEL as DEFAULT_MODEL
 
 Model = Annotated[
     str, typer.Option(metavar="NAME|DIR", help="A model's name or a bundle's folder.")
@@ -20,6 +18,17 @@ OutputFolder = Annotated[
     Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder to write.")
 ]
 Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads. Default: one per core.")]
+Backend = Annotated[str, typer.Option(metavar="auto|cpu", help="Where it runs.")]
+Precision = Annotated[
+    str, typer.Option(metavar="auto|fp32|fp16|int8", help="auto is the fastest there is.")
+]
+SOME_INPUTS_FAILED = 1
+
+_GET_DETECTRON2 = (
+    "this command needs detectron2, which is not on PyPI. With torch and a C++ compiler, run: pip "
+    "install --no-build-isolation 'git+https://github.com/facebookresearch/detectron2.git'. "
+    "conda-forge has builds too; see docs/regions.md"
+)
 
 
 @contextmanager
@@ -31,6 +40,8 @@ def needs_extra(extra: str, *imported_later: str) -> Iterator[None]:
                 raise ModuleNotFoundError(name=name)
         yield
     except ModuleNotFoundError as error:
+        if error.name == "detectron2":
+            raise SetupError("missing_extra", _GET_DETECTRON2) from error
         raise SetupError(
             "missing_extra",
             f"this command needs {error.name}, from the {extra!r} extra. "

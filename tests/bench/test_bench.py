@@ -1,4 +1,5 @@
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -55,6 +56,17 @@ def test_the_decoder_is_timed_on_equal_steps():
         assert fp32[search]["same_captions"] == 1
         ratio = pytorch[search]["latency_ms"]["p50"] / int8[search]["latency_ms"]["p50"]
         assert int8[search]["speed_up"] == pytest.approx(ratio)
+
+
+def test_regions_are_compared_with_stored_ones(
+    cli, detector_bundle, detector_reference, detector_answers, sample
+):
+    options = ("--model", detector_bundle.folder, "--features", detector_reference / "regions")
+    done = cli("bench", "--suite", "regions", *detector_answers[320], sample, *options)
+    assert re.search(r"Images compared +\| +6 .*\n.*\| +(1\.000|0\.99\d) ", done.stdout), (
+        done.stderr
+    )
+    assert "sample.jpg" in done.stderr
 
 
 def test_the_command_measures_both_sides_on_equal_work(cli, tiny_bundle, pictures, tmp_path):

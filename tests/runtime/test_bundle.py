@@ -45,7 +45,7 @@ def test_damage_is_refused_with_the_file_and_the_fault(copy, name):
         ),
         ('"format": 1,', "", "no format version"),
         ('"format": 1,', '"format": 1', "not JSON"),
-        ('"size": 32', '"size": -1', "vision.preprocessing.size"),
+        ('"size": 32', '"size": -1', "vision.siglip.preprocessing.size"),
         ('"index": "subjects', '"index": "../subjects', "head.subjects.index"),
         ('"index": "subjects', '"index": "other', "no checksum for other.safetensors"),
     ],

@@ -1,6 +1,5 @@
 """Loads the checkpoints of the original VLP implementation (LuoweiZhou/VLP)."""
 
-import pickle
 import re
 from pathlib import Path
 from typing import Literal
@@ -10,6 +9,7 @@ from pydantic import BaseModel, Field, PositiveInt, ValidationError
 from torch import Tensor
 
 from iconcap_edge._errors import SetupError
+from iconcap_train._checkpoint_files import bad_config, key_faults, read_torch_file, refuse
 from iconcap_train._vlp import CAPTION_SEGMENT, RegionInput, Vlp, VlpConfig
 
 # Our modules' names, and the original's.
@@ -66,11 +66,8 @@ def load_vlp(checkpoint: Path, bert_config: Path | None = None) -> Vlp:
     shapes[_TIED_WORDS] = shapes[_WORDS]
     shapes["bert.pooler.dense.weight"] = (config.width, config.width)  # saved, but never used
     shapes["bert.pooler.dense.bias"] = (config.width,)
-    if faults := _faults(tensors, shapes):
-        more = f"; and {len(faults) - 5} more" if len(faults) > 5 else ""
-        sizes = bert_config or "BERT-base (no config was given)"
-        message = f"{checkpoint} does not fit {sizes}: {'; '.join(faults[:5])}{more}"
-        raise SetupError("wrong_weights", message)
+    sizes = bert_config or "BERT-base (no config was given)"
+    refuse(_faults(tensors, shapes), f"{checkpoint} does not fit {sizes}")
     model.load_state_dict({ours[name]: tensors[name].float() for name in ours}, assign=True)
     return model.eval()
 
@@ -85,15 +82,7 @@ def _original_name(name: str) -> str:
 
 
 def _read_tensors(path: Path) -> dict[str, Tensor]:
-    try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-    except OSError as error:
-        raise SetupError("wrong_weights", f"cannot read {path}: {error.strerror}") from error
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError) as error:
-        message = f"{path} is cut short, or holds more than tensors and so is unsafe to load"
-        raise SetupError("wrong_weights", message) from error
-    if not isinstance(saved, dict):
-        raise SetupError("wrong_weights", f"{path} holds no state dict")
+    saved = read_torch_file(path)
     tensors = {}
     for key, tensor in saved.items():
         if not isinstance(tensor, Tensor):
@@ -109,9 +98,7 @@ def _read_bert_config(path: Path | None) -> _BertConfig:
     try:
         config = _BertConfig.model_validate_json(path.read_text(encoding="utf-8-sig"))
     except ValidationError as error:
-        first = error.errors()[0]
-        fault = ": ".join(map(str, (path, *first["loc"], first["msg"])))
-        raise SetupError("bad_config", fault) from error
+        raise bad_config(path, error) from error
     except (OSError, UnicodeError) as error:
         raise SetupError("bad_config", f"cannot read {path} as UTF-8 text: {error}") from error
     if config.hidden_size % config.num_attention_heads:
@@ -149,12 +136,7 @@ def _region_input(config: VlpConfig, tensors: dict[str, Tensor]) -> RegionInput:
 
 
 def _faults(tensors: dict[str, Tensor], shapes: dict[str, tuple[int, ...]]) -> list[str]:
-    faults = [f"{name} is missing" for name in shapes if name not in tensors]
-    for name, tensor in tensors.items():
-        if name not in shapes:
-            faults.append(f"{name} is surplus")
-        elif tuple(tensor.shape) != shapes[name]:
-            faults.append(f"{name} has shape {tuple(tensor.shape)}, not {shapes[name]}")
+    faults = key_faults(tensors, shapes)
     if not faults and not torch.equal(tensors[_TIED_WORDS], tensors[_WORDS]):
         faults.append(f"{_TIED_WORDS} differs from the word embeddings, to which it is tied")
     return faults

@@ -1,0 +1,125 @@
+"""The paper's whole pipeline against detectron2 and PyTorch, from file to regions and caption."""
+
+import pickle
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from iconcap_bench._contender import OURS, Entrant, Stopwatch, latency, started, take_turns, timed
+from iconcap_bench._decoding import STEPS, open_decoder
+from iconcap_calibration._region_agreement import agreement
+from iconcap_edge._bundle import Bundle, seal
+from iconcap_edge._detector import detector_stage, open_detector
+from iconcap_edge._images import WHOLE, read_picture
+from iconcap_edge._manifest import DetectorStage, Precision, SearchDefaults
+from iconcap_edge._regions import Regions
+from iconcap_edge.backends import open_backend
+
+_SOURCE = "source.pickle"  # for the baseline's process
+_SEARCH = SearchDefaults(min_tokens=STEPS, max_tokens=STEPS)
+_CALIBRATION_IMAGES = 2
+
+
+class _Call(NamedTuple):
+    to_regions: float
+    to_caption: float
+    stages: dict[str, float]
+    regions: Regions
+
+
+def run(
+    files: list[str],
+    field: list[Entrant],
+    threads: int,
+    sizes: tuple[dict[str, Any], dict[str, int]] | None = None,
+) -> dict[str, Any]:
+    """`sizes` replace those of the paper's detector and decoder."""
+    from iconcap_bench._seeded import lower_precisions, seeded_decoder
+    from iconcap_bench._seeded_detector import PAPER
+    from iconcap_train._vlp import VlpConfig
+
+    settings, decoder_sizes = sizes or (PAPER, {})
+    with tempfile.TemporaryDirectory() as name:
+        folder, lower = Path(name), lower_precisions(field)
+        (folder / "decoder").mkdir()
+        seeded_decoder(VlpConfig(**decoder_sizes), lower, folder / "decoder")
+        test = _write_detector(settings, lower, files, folder).settings
+        with started(field, _Worker, folder, decoder_sizes, threads, files[0]) as contenders:
+            calls = take_turns(contenders, "call", files, "From file to caption")
+            rows = [
+                each.facts() | _summary(calls[each], calls[contenders[0]]) for each in contenders
+            ]
+    title = (
+        f"Seeded detector at {test.short_side} x {test.max_side} and decoder, {len(files)} images"
+    )
+    return {"title": title, "images": len(files), "results": rows}
+
+
+def _write_detector(
+    settings: dict[str, Any], lower: list[Precision], files: list[str], folder: Path
+) -> DetectorStage:
+    from iconcap_bench._seeded_detector import seeded_detector
+    from iconcap_calibration._detector import DetectorCalibration
+    from iconcap_export._detector import write_detector
+
+    source = seeded_detector(settings)
+    (folder / _SOURCE).write_bytes(pickle.dumps(source))
+    bundle = write_detector(source, folder)
+    stage = detector_stage(bundle)
+    calibration = DetectorCalibration(bundle, stage)
+    samples = [calibration.read(file) for file in files[:_CALIBRATION_IMAGES]]
+    for precision in lower:
+        stage.graphs += calibration.make(precision, samples, folder)
+    seal(folder, bundle.manifest)
+    return stage
+
+
+def _summary(ours: list[_Call], baseline: list[_Call]) -> dict[str, Any]:
+    return {
+        "regions": latency(*([call.to_regions for call in calls] for calls in (ours, baseline))),
+        "caption": latency(*([call.to_caption for call in calls] for calls in (ours, baseline))),
+        "stage_ms": {
+            stage: 1000 * float(np.median([call.stages[stage] for call in ours]))
+            for stage in ours[0].stages
+        },
+        "agreement": agreement((b.regions, a.regions) for a, b in zip(ours, baseline, strict=True)),
+    }
+
+
+class _Worker:
+    def __init__(
+        self, entrant: Entrant, folder: Path, sizes: dict[str, int], threads: int, warm_up: str
+    ) -> None:
+        self._watch = Stopwatch()
+        if entrant.runtime == OURS:
+            backend = open_backend(entrant.backend, threads)
+            detector = open_detector(Bundle.open(folder), backend, entrant.precision)
+            self._find = lambda f: detector.find(detector.prepare(read_picture(f, WHOLE)).values)
+            owner: object = detector
+        else:
+            from iconcap_train._extractor import open_extractor
+
+            extractor = open_extractor(pickle.loads((folder / _SOURCE).read_bytes()))
+            self._find = lambda file: extractor(Image.open(file).convert("RGB"))
+            owner = extractor
+        for stage in ("run_trunk", "propose", "run_head", "choose"):
+            self._watch.watch(stage, owner, f"_{stage}")
+        self._precision, self._write = open_decoder(
+            entrant, folder / "decoder", sizes, _SEARCH, threads
+        )
+        self.call(warm_up)
+
+    def precision(self) -> str:
+        return self._precision
+
+    def call(self, file: str) -> _Call:
+        to_regions, regions = timed(self._find, file)
+        stages = dict(self._watch.seconds)
+        stages["read"] = to_regions - sum(stages.values())
+        # detectron2 runs its RPN's layers while it proposes, and we do in the trunk.
+        stages["proposals"] = stages.pop("run_trunk") + stages.pop("propose")
+        stages["decode"] = timed(self._write, regions)[0]
+        return _Call(to_regions, to_regions + stages["decode"], stages, regions)

@@ -1,0 +1,88 @@
+"""FP16 and INT8 for the region detector, behind a gate on its boxes and features."""
+
+from contextlib import closing
+from pathlib import Path
+
+from iconcap_calibration._fp16 import to_fp16
+from iconcap_calibration._int8 import add_static_layer
+from iconcap_calibration._int8_convolutions import Int8Convolutions
+from iconcap_calibration._job import require
+from iconcap_calibration._layers import linear_layers, replace_layers
+from iconcap_calibration._network import load_parts, save_parts
+from iconcap_calibration._observing import observing
+from iconcap_calibration._region_agreement import agreement
+from iconcap_calibration._scales import ChannelStatistics
+from iconcap_edge._bundle import Bundle
+from iconcap_edge._detector import Detector
+from iconcap_edge._detector_input import DetectorInput, detector_input
+from iconcap_edge._errors import InputError, SetupError
+from iconcap_edge._images import WHOLE, read_picture
+from iconcap_edge._manifest import DetectorStage, GraphFiles, Precision
+from iconcap_edge._progress import track
+from iconcap_edge._regions import Regions
+from iconcap_edge._sources import reading
+from iconcap_edge._stage import choose_graphs
+from iconcap_edge._weights import Array
+from iconcap_edge.backends._contract import Backend
+from iconcap_edge.backends._onnxruntime import CpuBackend
+
+MIN_OVERLAP, MIN_COSINE = 0.85, 0.98
+_QUANTISED = ("backbone.bottom_up.res", "backbone.fpn", "proposal_generator.")
+
+
+class DetectorCalibration:
+    most_inputs = 48  # each takes seconds, and shows a range at thousands of places
+
+    def __init__(self, source: Bundle, stage: DetectorStage) -> None:
+        self.stage, self._source = stage, source
+        self._fp32 = choose_graphs(source, stage, CpuBackend(None), "fp32")[0]
+        self._expected: list[Regions] = []
+
+    def read(self, file: str) -> DetectorInput:
+        with reading(file):
+            return detector_input(read_picture(file, WHOLE).image, self.stage.settings)
+
+    def make(
+        self, precision: Precision, inputs: list[DetectorInput], folder: Path
+    ) -> list[GraphFiles]:
+        parts = load_parts(self._source, self._fp32)
+        if precision == "fp16":
+            return [save_parts(to_fp16(parts, {"pyramid"}), folder, "detector", "fp16")]
+        trunk, head = Int8Convolutions(parts["trunk"], _QUANTISED), parts["head"]
+        layers = linear_layers(head, "roi_heads.box_head.")
+        seen = {x.input: ChannelStatistics(len(head.constants[x.matrix])) for x in layers}
+
+        def watch(name: str, values: Array) -> None:
+            seen[name].add(values) if name in seen else trunk.watch(name, values)
+
+        measuring = {"trunk": trunk.measuring, "head": head}
+        with observing(measuring, self._fp32, {*seen, *trunk.taps}, watch) as backend:
+            _find(self._source, self._fp32, backend, inputs, "Measuring the detector's ranges")
+        head = replace_layers(head, layers, lambda n, x: add_static_layer(n, x, seen[x.input]))
+        int8 = {"trunk": trunk.quantised(), "head": head}
+        return [save_parts(int8, folder, "detector", "int8", "cpu")]
+
+    def gate(
+        self, bundle: Bundle, files: GraphFiles, inputs: list[DetectorInput]
+    ) -> dict[str, float]:
+        backend, name = CpuBackend(None), f"{files.precision} detector"
+        if not self._expected:
+            self._expected = _find(self._source, self._fp32, backend, inputs, "Running fp32")
+        found = _find(bundle, files, backend, inputs, f"Running {files.precision}")
+        figures = agreement(zip(self._expected, found, strict=True))
+        held_out = f"with FP32 on {len(inputs)} held-out images"
+        advice = "--precision fp16 leaves INT8 out." if files.precision == "int8" else ""
+        for key, least in (("overlap", MIN_OVERLAP), ("cosine", MIN_COSINE)):
+            require(figures[key], least, name, f"a mean {key} of {{:.3f}} {held_out}", advice)
+        return {key: round(figures[key], 5) for key in ("overlap", "cosine", "images")}
+
+
+def _find(
+    bundle: Bundle, files: GraphFiles, backend: Backend, images: list[DetectorInput], title: str
+) -> list[Regions]:
+    with closing(Detector(bundle, files, backend)) as detector:
+        try:
+            return [detector.find(image) for image in track(images, title)]
+        except InputError as error:
+            message = f"an image has no regions: {error}. Nothing was written"
+            raise SetupError("gate_failed", message) from error

@@ -1,0 +1,100 @@
+"""A detector's convolutions in INT8, for ONNX Runtime on CPUs, with static scales.
+
+Residual sums stay in FP32, so rounding errors do not pile up along the shortcuts.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from iconcap_calibration._network import Network
+from iconcap_calibration._scales import column_steps
+from iconcap_edge._weights import Array, quantize
+
+_MEASURES = ("ReduceMin", "ReduceMax", "ReduceMean")
+
+
+class Int8Convolutions:
+    """Run `measuring` with `watch` on its `taps`, and then `quantised` can be had."""
+
+    def __init__(self, source: Network, scope: str | tuple[str, ...]) -> None:
+        self._source = source
+        readers = defaultdict(list)
+        for node in source.nodes:
+            for name in node.input:
+                readers[name].append(node)
+        self._results: dict[str, str] = {}  # per convolution: its output, or that of its ReLU
+        tensors = set()
+        for node in source.nodes:
+            if node.op_type == "Conv" and node.name.startswith(scope):
+                after = readers[node.name]
+                has_relu = [each.op_type for each in after] == ["Relu"]
+                self._results[node.name] = after[0].name if has_relu else node.name
+                tensors |= {node.input[0], self._results[node.name]}
+
+        self.measuring = replace(source.without_nodes(), nodes=list(source.nodes))
+        axes = self.measuring.integers(0, 2, 3)
+        self.taps = [
+            self.measuring.add(op, [name, axes], f"{name}.{op}", keepdims=0)
+            for name in sorted(tensors)
+            for op in _MEASURES
+        ]
+        self._seen: dict[str, list[Array]] = defaultdict(list)
+
+    def watch(self, name: str, channels: Array) -> None:
+        self._seen[name].append(channels)
+
+    def quantised(self) -> Network:
+        network, levels = self._source.without_nodes(), set()
+        relus = set(self._results.values()) - set(self._results)
+        for node in self._source.nodes:
+            if result := self._results.get(node.name):
+                x = node.input[0]
+                if x not in levels:
+                    network.add("QuantizeLinear", [x, *self._scale(network, x)], f"{x}.levels")
+                levels |= {x, result}
+                self._convolve(network, node, result)
+            elif node.name not in relus:
+                network.nodes.append(node)
+        read = {name for node in network.nodes for name in node.input}
+        network.nodes = [
+            n for n in network.nodes if n.op_type != "DequantizeLinear" or n.name in read
+        ]
+        return network
+
+    def _convolve(self, network: Network, node: onnx.NodeProto, result: str) -> None:
+        x, name = node.input[0], node.name
+        kernel, bias = (self._source.constants[each] for each in node.input[1:])
+        matrix = kernel.transpose(2, 3, 1, 0).reshape(-1, len(kernel))  # as the CPU walks it
+        steps = column_steps(matrix)
+        levels = quantize(matrix, np.ones(len(matrix), np.float32), steps)
+        levels = levels.reshape(*kernel.shape[2:], -1, len(kernel)).transpose(3, 2, 0, 1)
+
+        # The bias undoes the mean error of the rounded weights.
+        errors = (kernel - levels * steps[:, None, None, None]).sum(axis=(2, 3))
+        means = np.mean(self._seen[f"{x}.ReduceMean"], axis=0).reshape(-1, kernel.shape[1])
+        bias = bias + (errors * means.repeat(len(kernel) // len(means), axis=0)).sum(axis=1)
+        given, made = self._scale(network, x), self._scale(network, result)
+        bias = np.rint(bias / (network.constants[given[0]] * steps.astype(float)))
+        operands = [
+            f"{x}.levels",
+            *given,
+            network.constant(f"{node.input[1]}.levels", levels, np.int8),
+            network.constant(f"{node.input[1]}.steps", steps),
+            network.constant(f"zeros[{len(steps)}]", np.zeros(len(steps)), np.int8),
+            *made,
+            network.constant(f"{name}.int8_bias", bias.clip(-(2**30), 2**30), np.int32),
+        ]
+        shape = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+        network.add("QLinearConv", operands, f"{result}.levels", **shape)
+        network.add("DequantizeLinear", [f"{result}.levels", *made], result)
+
+    def _scale(self, network: Network, name: str) -> tuple[str, str]:
+        """Step and zero, for the median image's range. After a ReLU, clipping is that ReLU."""
+        low = min(0.0, float(np.median(np.min(self._seen[f"{name}.ReduceMin"], axis=1))))
+        high = max(1e-8, float(np.median(np.max(self._seen[f"{name}.ReduceMax"], axis=1))))
+        step = (high - low) / 255
+        zero = network.constant(f"{name}.zero", round(-low / step), np.uint8)
+        return network.constant(f"{name}.step", step), zero

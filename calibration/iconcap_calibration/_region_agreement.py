@@ -1,0 +1,41 @@
+"""How far two sets of regions of one image agree. Their order does not count."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from iconcap_edge._boxes import overlaps
+from iconcap_edge._regions import Regions
+from iconcap_edge._weights import Array
+
+_PIXELS, _VALUES = 0.05, 1e-3
+_SAME_PLACE = 0.8  # an overlap
+
+
+def matches(expected: Regions, found: Regions) -> Array:
+    """For each expected region: whether it was found, to the precision of FP32."""
+    gaps = np.abs(expected.boxes[:, None, :5] - found.boxes[None, :, :5]).max(axis=2)
+    twins = gaps.argmin(axis=1)
+    is_same: Array = gaps.min(axis=1) <= _PIXELS
+    for wanted, got in zip(expected[:2], found[:2], strict=True):
+        reach = np.abs(wanted).max(axis=1).clip(min=1)
+        is_same &= np.abs(wanted - got[twins]).max(axis=1) <= _VALUES * reach
+    return is_same
+
+
+def agreement(pairs: Iterable[tuple[Regions, Regions]]) -> dict[str, float]:
+    """Means over the expected regions, each paired with the found one that overlaps it most.
+
+    Features are compared only where a pair is at the same place. The overlap tells of the others.
+    """
+    figures = []
+    for expected, found in pairs:
+        shared = np.nan_to_num(overlaps(expected.boxes[:, :4], found.boxes[:, :4], inclusive=True))
+        ours, theirs = found.features[shared.argmax(axis=1)], expected.features
+        lengths = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
+        cosines = (ours * theirs).sum(axis=1) / lengths.clip(min=1e-12)
+        best = shared.max(axis=1)
+        cosine = cosines[best >= _SAME_PLACE].mean() if best.max() >= _SAME_PLACE else 0
+        figures.append([best.mean(), cosine, matches(expected, found).mean()])
+    overlap, cosine, same = np.mean(figures, axis=0).tolist()
+    return {"overlap": overlap, "cosine": cosine, "same_regions": same, "images": len(figures)}

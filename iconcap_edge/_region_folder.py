@@ -1,0 +1,73 @@
+"""A folder with a `STEM.npz` of regions for each image, which a later run can complete."""
+
+import os
+import unicodedata
+import uuid
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from iconcap_edge._checksum import sha256_of
+from iconcap_edge._errors import InputError, SetupError
+from iconcap_edge._regions import Regions
+from iconcap_edge._sources import reading, seekable
+
+FORMAT = 1
+
+
+def one_for_each_stem(files: Iterable[str]) -> list[str]:
+    """A file that is named twice counts once. Case does not count, as on many file systems."""
+    by_stem: dict[str, str] = {}
+    for file in files:
+        stem = unicodedata.normalize("NFC", Path(file).stem).casefold()
+        other = by_stem.setdefault(stem, file)
+        if os.path.realpath(other) != os.path.realpath(file):
+            message = f"{other} and {file} would both be written to {Path(file).stem}.npz"
+            raise SetupError("same_stem", f"{message}; rename one. Nothing was written")
+    return list(by_stem.values())
+
+
+class RegionFolder:
+    def __init__(self, folder: Path, detector: str) -> None:
+        """`detector` tells this detector and its image size from others."""
+        self._folder, self._detector = folder, detector
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise SetupError("cannot_write", f"cannot write {folder}: {error.strerror}") from error
+
+    def has(self, image: str) -> bool:
+        """Raises InputError if the image's name is taken by other regions."""
+        try:
+            with np.load(self._path(image), allow_pickle=False) as saved:
+                made = {key: str(saved[key]) for key in ("sha256", "detector") if key in saved}
+        except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile):
+            return False  # missing, or cut short by a copy
+        with reading(image), seekable(image) as file:
+            wanted = {"sha256": sha256_of(file), "detector": self._detector}
+        for key, cause in (("sha256", "image"), ("detector", "detector or image size")):
+            if made.get(key, wanted[key]) != wanted[key]:
+                fault = f"{self._path(image)} holds the regions of another {cause}"
+                raise InputError("output_exists", f"{fault}; delete it to replace them", image)
+        return True
+
+    def write(self, image: str, sha256: str | None, regions: Regions) -> None:
+        draft = self._folder / f".{uuid.uuid4().hex}.draft"
+        origin: dict[str, Any] = {"format": FORMAT, "sha256": sha256, "detector": self._detector}
+        try:
+            with draft.open("wb") as file:
+                np.savez(file, **regions._asdict() | origin)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self._path(image))
+        except OSError as error:
+            message = f"cannot write {self._path(image)}: {error.strerror}"
+            raise SetupError("cannot_write", message) from error
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _path(self, image: str) -> Path:
+        return self._folder / f"{Path(image).stem}.npz"

@@ -1,0 +1,76 @@
+"""`iconcap-edge regions`."""
+
+import sys
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from iconcap_edge._detector import Detector, detector_stage, open_detector
+from iconcap_edge._errors import InputError
+from iconcap_edge._images import WHOLE, read_picture
+from iconcap_edge._inputs import image_files
+from iconcap_edge._manifest import MAX_SIDE
+from iconcap_edge._models import open_model
+from iconcap_edge._outputs import printable
+from iconcap_edge._progress import track
+from iconcap_edge._region_folder import RegionFolder, one_for_each_stem
+from iconcap_edge._sources import reading
+from iconcap_edge._stage import check_precision
+from iconcap_edge.backends import open_backend
+from iconcap_edge.cli._options import SOME_INPUTS_FAILED, Backend, Model, Precision, Threads
+
+app = typer.Typer()
+
+
+def _side(text: str) -> Any:
+    return typer.Option(min=32, max=MAX_SIDE, help=f"{text} Default: the model's.")
+
+
+@app.command()
+def regions(
+    images: Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Files or folders.")],
+    model: Model,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="Where each STEM.npz goes.")
+    ],
+    backend: Backend = "auto",
+    precision: Precision = "auto",
+    threads: Threads = None,
+    short_side: Annotated[int | None, _side("Scale each image's short side to this.")] = None,
+    max_side: Annotated[int | None, _side("But its long side to at most this.")] = None,
+) -> None:
+    """Write each image's region features, skipping those that are there already."""
+    check_precision(precision)
+    files, bundle = one_for_each_stem(image_files(images)), open_model(model)
+    stage = detector_stage(bundle)
+    sides = {
+        "short_side": short_side or stage.settings.short_side,
+        "max_side": max_side or stage.settings.max_side,
+    }
+    settings = stage.settings.model_copy(update=sides)
+    weights = bundle.manifest.files[stage.graphs[0].weights].sha256[:12]
+    with closing(
+        open_detector(bundle, open_backend(backend, threads), precision, settings)
+    ) as detector:
+        folder = RegionFolder(output, f"{weights} {settings.short_side} {settings.max_side}")
+        outcomes = Counter(_extract(file, detector, folder) for file in track(files, "Regions"))
+    print(f"{output}: " + ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()))
+    if outcomes["failed"]:
+        raise typer.Exit(SOME_INPUTS_FAILED)
+
+
+def _extract(file: str, detector: Detector, folder: RegionFolder) -> str:
+    try:
+        if folder.has(file):
+            return "already done"
+        prepared = detector.prepare(read_picture(file, WHOLE))
+        with reading(file):
+            found = detector.find(prepared.values)
+    except InputError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return "failed"
+    folder.write(file, prepared.sha256, found)
+    return "written"

@@ -1,0 +1,25 @@
+"""A Faster R-CNN with a ResNet-FPN as plain data, whichever framework saved it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from iconcap_edge._manifest import DetectorSettings, RegionSizes
+from iconcap_edge._weights import Array
+
+NORM_EPSILON = 1e-5  # detectron2's
+
+
+@dataclass(frozen=True)
+class FasterRcnn:
+    name: str  # of its file
+    settings: DetectorSettings
+    config: dict[str, Any]  # what detectron2 needs to build the network
+    weights: dict[str, Array]  # as in detectron2's state dict, so with the background last
+    saved_as: dict[str, str] = field(default_factory=dict)  # the file's names, where they differ
+
+    @property
+    def gives(self) -> RegionSizes:
+        return RegionSizes(
+            features=len(self.weights["roi_heads.box_head.fc1.bias"]),
+            classes=len(self.weights["roi_heads.box_predictor.cls_score.bias"]),
+        )

@@ -1,0 +1,86 @@
+"""Reads region features in the layouts that users already hold. See docs/regions.md."""
+
+import re
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from iconcap_edge._errors import InputError, SetupError
+from iconcap_edge._regions import Regions
+from iconcap_edge._weights import Array
+
+_SHARD = re.compile(r"(.*)_(feat|cls|bbox)(.{1,3})\.h5")  # the stem's last three characters
+_SCORES = "_cls_prob.npy"
+
+
+class FeatureFiles:
+    """A folder of ours, or of VLP's HDF5 shards, or of its older `.npy` files.
+
+    Only names are held in memory, and no file stays open, so worker processes may share one.
+    """
+
+    def __init__(self, root: Path, boxes: Path | None = None) -> None:
+        """`boxes` is VLP's merged file. It may be left out if it is the only other HDF5 file."""
+        self._root = root
+        self._shards: dict[tuple[str, str], list[Path]] = {}
+        self._single: dict[str, Path] = {}
+        merged = []
+        for path in sorted(root.rglob("[!.]*")):
+            if shard := _SHARD.fullmatch(path.name):
+                self._shards.setdefault((shard[2], shard[3]), []).append(path)
+            elif path.suffix == ".h5":
+                merged.append(path)
+            elif path.suffix in (".npz", ".npy") and not path.name.endswith(_SCORES):
+                self._single[path.stem] = path
+        if not self._shards and not self._single:
+            raise SetupError("no_features", f"{root} holds no .npz, .npy or _featXXX.h5 files")
+        self._merged = [boxes] if boxes else merged if len(merged) == 1 else []
+
+    def read(self, image: str) -> Regions:
+        """By the image's file name. VLP's tools disagree on where a stem with dots ends."""
+        name = Path(image).name
+        try:
+            for stem in (Path(name).stem, name.split(".")[0]):
+                if parts := self._parts(stem):
+                    return _checked(parts)
+        except InputError as error:
+            raise InputError(error.code, error.message, image) from None
+        except Exception as error:  # h5py, zipfile and NumPy have many ways to refuse a file
+            message = f"its features in {self._root} cannot be read: {error}"
+            raise InputError("bad_regions", message, image) from error
+        raise InputError("not_found", f"{self._root} has no features for it", image)
+
+    def _parts(self, stem: str) -> list[Array | None] | None:
+        path = self._single.get(stem)
+        if path and path.suffix == ".npz":
+            with np.load(path) as saved:
+                return [saved.get(key) for key in Regions._fields]
+        if path:
+            features, scores = np.load(path), np.load(path.with_name(stem + _SCORES))
+        else:
+            features, scores = self._from_hdf5("feat", stem), self._from_hdf5("cls", stem)
+        return None if features is None else [features, scores, self._from_hdf5("bbox", stem)]
+
+    def _from_hdf5(self, kind: str, stem: str) -> Array | None:
+        shards = self._shards.get((kind, stem[-3:]), [])
+        for path in self._merged + shards if kind == "bbox" else shards:
+            with h5py.File(path, "r") as file:
+                if stem in file:
+                    return np.asarray(file[stem])
+        return None
+
+
+def _checked(parts: list[Array | None]) -> Regions:
+    arrays = []
+    for name, part in zip(Regions._fields, parts, strict=True):
+        if part is None:
+            advice = "; name VLP's merged file of boxes" if name == "boxes" else ""
+            raise InputError("bad_regions", f"its {name} are missing{advice}")
+        if part.ndim != 2 or not np.isfinite(part).all():
+            raise InputError("bad_regions", f"its {name} are not a table of finite numbers")
+        arrays.append(part.astype(np.float32))
+    if len({len(array) for array in arrays}) > 1 or arrays[2].shape[1] != 6:
+        shapes = ", ".join(str(array.shape) for array in arrays)
+        raise InputError("bad_regions", f"the shapes of its arrays do not fit together: {shapes}")
+    return Regions(*arrays)
