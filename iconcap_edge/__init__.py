@@ -4,9 +4,18 @@ The names in `__all__` are the public interface. Everything else is private and 
 """
 
 from iconcap_edge._captioner import Captioner
-from iconcap_edge._errors import IconcapError, InputError, SetupError
+from iconcap_edge._errors import DeviceError, IconcapError, InputError, SetupError
 from iconcap_edge._results import Caption, Subject
 from iconcap_edge._search import Search
 
 __version__ = "0.1.0"
-__all__ = ["Caption", "Captioner", "IconcapError", "InputError", "Search", "SetupError", "Subject"]
+__all__ = [
+    "Caption",
+    "Captioner",
+    "DeviceError",
+    "IconcapError",
+    "InputError",
+    "Search",
+    "SetupError",
+    "Subject",
+]

@@ -1,5 +1,6 @@
 """The front door: images in, captions out."""
 
+import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator
@@ -18,7 +19,8 @@ from iconcap_edge._results import Caption, Description
 from iconcap_edge._search import Search
 from iconcap_edge._sources import Prepared, Stream
 from iconcap_edge._stage import check_precision
-from iconcap_edge.backends import open_backend
+from iconcap_edge.backends import open_on
+from iconcap_edge.backends._contract import Backend
 
 DEFAULT_TOP = 5
 
@@ -28,7 +30,7 @@ class Captioner:
 
     Args:
         model: A model's name, or a bundle's folder. A built-in model is fetched at its first use.
-        backend: "auto" or "cpu".
+        backend: "tensorrt", "cuda", "webgpu", "cpu", or "auto" for the first that works.
         precision: "fp32", "fp16", "int8", or "auto" for the backend's fastest.
         language: "en", "de", "fr", "it", "pt" or "ja".
         threads: CPU threads; by default one per core.
@@ -60,10 +62,12 @@ class Captioner:
         self._settings = Settings(
             precision, Policy(language, min_confidence), search or Search(), top
         )
-        self._backend = open_backend(backend, threads)
-        bundle = open_model(model, offline=offline)
-        self._manifest = bundle.manifest
-        self._pipeline = self._open_pipeline(bundle)
+        # Opened once a backend is there, so that a wrong one is refused before any download.
+        bundle = functools.cache(lambda: open_model(model, offline=offline))
+        self._backend, self._pipeline = open_on(
+            backend, threads, lambda opened: self._open_pipeline(bundle(), opened)
+        )
+        self._manifest = bundle().manifest
 
     def caption(self, image: ImageInput) -> Caption:
         """Caption a path, a file's bytes, a PIL image, or a uint8 RGB array (height, width, 3).
@@ -72,6 +76,7 @@ class Captioner:
 
         Raises:
             InputError: The image cannot be read.
+            DeviceError: The GPU was lost.
         """
         prepared = self._pipeline.prepare(image)
         result = self._result(prepared, self._pipeline.describe([prepared.values])[0])
@@ -87,9 +92,10 @@ class Captioner:
         return self._caption_all(images)
 
     def close(self) -> None:
-        """Free the model. A call that is running finishes first."""
+        """Free the model and its device memory. A call that is running finishes first."""
         for stage in self._pipeline.stages:
             stage.close()
+        self._backend.close()
 
     def __enter__(self) -> "Captioner":
         return self
@@ -102,8 +108,8 @@ class Captioner:
     ) -> None:
         self.close()
 
-    def _open_pipeline(self, bundle: Bundle) -> Pipeline:
-        return open_pipeline(bundle, self._backend, self._settings)
+    def _open_pipeline(self, bundle: Bundle, backend: Backend) -> Pipeline:
+        return open_pipeline(bundle, backend, self._settings)
 
     def _caption_all(
         self, items: Iterable[ImageInput | Stream | InputError]

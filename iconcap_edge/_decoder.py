@@ -7,20 +7,22 @@ beams are reordered: a beam inherits its parent's mask, which says which slots h
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from safetensors.numpy import load_file
 
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._manifest import DecoderHead, DecoderSizes, GraphFiles, SearchDefaults
-from iconcap_edge._search import Beam, Candidates, search
-from iconcap_edge._stage import Stage
+from iconcap_edge._search import MAX_BEAMS, Beam, Candidates, search
+from iconcap_edge._stage import Stage, Tolerances, choose_graphs, open_stage
 from iconcap_edge._trie import Trie
 from iconcap_edge._weights import Array
 from iconcap_edge._word_pieces import MASK
 from iconcap_edge.backends._contract import Backend, Memory, Resident, Span
 
 MAX_IMAGES = 4
+KNOWN_STEPS = 8  # of the bundle's known caption
 _MOST_ROWS = 32  # images x beams in a batch, which bounds the cache
 _BUCKET = 32  # slots. A GPU records one replayable step for each size.
 
@@ -32,7 +34,17 @@ def cache_names(layers: int) -> list[str]:
     return [f"{kind}.{layer}" for layer in range(layers) for kind in ("keys", "values")]
 
 
+def open_decoder(
+    bundle: Bundle, backend: Backend, precision: str, settings: SearchDefaults
+) -> "Decoder":
+    assert isinstance(bundle.manifest.head, DecoderHead)
+    wanted = choose_graphs(bundle, bundle.manifest.head, backend, precision)
+    return open_stage(wanted, backend, partial(Decoder, bundle, settings=settings))
+
+
 class Decoder(Stage):
+    tolerances = Tolerances(fp32=5e-3, fp16=0.2, int8=1.0)
+
     def __init__(
         self, bundle: Bundle, files: GraphFiles, backend: Backend, settings: SearchDefaults
     ) -> None:
@@ -41,14 +53,15 @@ class Decoder(Stage):
         self._head, self._settings = bundle.manifest.head, settings
         sizes, beams = self._head.sizes, settings.beams
         self.batch_size = max(1, min(MAX_IMAGES, _MOST_ROWS // beams))
-        self._most_slots = _bucket(sizes.prefix + beams * settings.max_tokens)
+        self._most_slots = _bucket(sizes.prefix + beams * max(settings.max_tokens, KNOWN_STEPS))
 
-        images = Span(1, 1, self.batch_size)
-        usual_slots = min(_bucket(sizes.prefix + 16 * beams), self._most_slots)
-        slots = Span(_bucket(sizes.prefix + 1), usual_slots, self._most_slots)
-        rows = {"beams": Span(1, beams, beams), "rows": Span(1, 2 * beams, 2 * beams)}
-        self._prefill = self._load("prefill", [{"images": images}])
-        self._step = self._load("step", [{"images": images, "slots": slots, **rows}])
+        # The shapes span every search setting, so that one engine serves them all.
+        images, usual = Span(1, 1, MAX_IMAGES), self._head.search.beams
+        ends = (1, usual * KNOWN_STEPS, MAX_BEAMS * (sizes.positions - sizes.prefix))
+        slots = Span(*(_bucket(sizes.prefix + end) for end in ends))
+        rows = {"beams": Span(1, usual, MAX_BEAMS), "rows": Span(1, 2 * usual, 2 * MAX_BEAMS)}
+        self._prefill = self._load("prefill", [{"images": images}], repeats=True)
+        self._step = self._load("step", [{"images": images, "slots": slots, **rows}], repeats=True)
         self._keep = self._load("keep", [{"images": images, "kept": images, "slots": slots}])
         self._cache: list[Memory] = []
         self._spare: list[Memory] = []
@@ -74,12 +87,24 @@ class Decoder(Stage):
         return Candidates(*(np.concatenate(parts)[:, 0] for parts in zip(*found, strict=True)))
 
     def disagreement(self) -> float:
-        """The largest error of a best logit, on the bundle's known input."""
+        """The largest error of a best logit. The caption moves among the beams, in a batch."""
         known = load_file(self._bundle.file(self._head.known))
-        tokens = known.pop("tokens")[: self._settings.max_tokens - 1].tolist()
-        expected = known.pop("logits")[: len(tokens) + 1]
+        tokens, expected = known.pop("tokens"), known.pop("logits")
         image = {name: values.astype(np.float32) for name, values in known.items()}
-        return float(np.abs(self.follow(image, tokens).logits[:, 0] - expected).max())
+        images, beams = min(2, self.batch_size), self._settings.beams
+        allowed = np.ones((images, beams, self._head.sizes.tokens), bool)
+        with self._turn():
+            steps = _Steps(self, [image] * images)
+            found, row = [steps.first(allowed[:, :1]).logits[-1, 0, 0]], 0
+            for step, token in enumerate(tokens, 1):
+                if step == len(tokens) // 2:
+                    steps.keep([images - 1])
+                    images = 1
+                parents, row = np.full((images, beams), row), step % beams
+                words = np.full((images, beams), MASK, np.int32)
+                words[:, row] = token
+                found.append(steps.next(parents, words, allowed[:images]).logits[-1, row, 0])
+        return float(np.abs(found - expected).max())
 
     def _write_batch(self, images: Sequence[ImageInputs], trie: Trie | None) -> list[Beam]:
         vocabulary = self._head.sizes.tokens

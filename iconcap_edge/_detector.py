@@ -3,6 +3,8 @@
 Two graphs do the arithmetic, and the host does what depends on the data: ranking and NMS.
 """
 
+from functools import partial
+
 import numpy as np
 from safetensors.numpy import load_file
 
@@ -15,7 +17,7 @@ from iconcap_edge._region_choice import Predictions, choose_regions, propose
 from iconcap_edge._regions import Regions
 from iconcap_edge._roi_align import CHUNKS, most_taps, table_rows, taps
 from iconcap_edge._sources import Prepared, reading
-from iconcap_edge._stage import Stage, choose_graphs
+from iconcap_edge._stage import Stage, Tolerances, choose_graphs, open_stage, relative_error
 from iconcap_edge._weights import Array
 from iconcap_edge.backends._contract import Backend, Profile, Resident, Span
 
@@ -32,11 +34,13 @@ def detector_stage(bundle: Bundle) -> DetectorStage:
 def open_detector(
     bundle: Bundle, backend: Backend, precision: str, settings: DetectorSettings | None = None
 ) -> "Detector":
-    files = choose_graphs(bundle, detector_stage(bundle), backend, precision)[0]
-    return Detector(bundle, files, backend, settings)
+    wanted = choose_graphs(bundle, detector_stage(bundle), backend, precision)
+    return open_stage(wanted, backend, partial(Detector, bundle, settings=settings))
 
 
 class Detector(Stage):
+    tolerances = Tolerances(fp32=2e-3, fp16=0.1, int8=0.5)
+
     def __init__(
         self,
         bundle: Bundle,
@@ -86,8 +90,7 @@ class Detector(Stage):
         """The largest relative error of an output, on the bundle's known input."""
         known = load_file(self._bundle.file(self._stage.known))
         found = self.probe(known["pixels"].astype(np.float32), known["boxes"])
-        errors = [np.linalg.norm(v - known[k]) / np.linalg.norm(known[k]) for k, v in found.items()]
-        return float(np.max(errors))
+        return float(np.max([relative_error(found[name], known[name]) for name in found]))
 
     def _run_trunk(self, pixels: Array) -> Array:
         table = self._table((pixels.shape[3], pixels.shape[2]))

@@ -1,16 +1,18 @@
 """The vision stage of the default model: pictures to embeddings."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from PIL import Image
+from safetensors.numpy import load_file
 
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._errors import SetupError
 from iconcap_edge._images import ImageInput, read_picture
 from iconcap_edge._manifest import EncoderStage, GraphFiles, Preprocessing
 from iconcap_edge._sources import Prepared, Stream
-from iconcap_edge._stage import Stage, choose_graphs
+from iconcap_edge._stage import Stage, Tolerances, choose_graphs, open_stage, relative_error
 from iconcap_edge._weights import Array
 from iconcap_edge.backends._contract import Backend, Span
 
@@ -49,15 +51,17 @@ def encoder_stage(bundle: Bundle) -> EncoderStage:
 
 
 def open_encoder(bundle: Bundle, backend: Backend, precision: str) -> "Encoder":
-    files = choose_graphs(bundle, encoder_stage(bundle), backend, precision)[0]
-    return Encoder(bundle, files, backend)
+    wanted = choose_graphs(bundle, encoder_stage(bundle), backend, precision)
+    return open_stage(wanted, backend, partial(Encoder, bundle))
 
 
 class Encoder(Stage):
+    tolerances = Tolerances(fp32=2e-3, fp16=0.045, int8=0.2)  # cosines of 1, 0.999 and 0.98
+
     def __init__(self, bundle: Bundle, files: GraphFiles, backend: Backend) -> None:
         super().__init__(bundle, files, backend)
         self._settings = encoder_stage(bundle).preprocessing
-        self._graph = self._load(PART, [{"batch": Span(1, 1, BATCH_SIZE)}])
+        self._graph = self._load(PART, [{"batch": Span(1, 1, BATCH_SIZE)}], repeats=True)
 
     def prepare(self, item: ImageInput | Stream) -> Prepared:
         return prepare(item, self._settings)
@@ -67,3 +71,7 @@ class Encoder(Stage):
         values = pixel_values(batch, self._settings)
         with self._turn():
             return unit(self._graph.run({INPUT: values})[OUTPUT])
+
+    def disagreement(self) -> float:
+        known = load_file(self._bundle.file(encoder_stage(self._bundle).known))
+        return relative_error(self.embed(list(known["pixels"])), known["embeddings"])

@@ -17,6 +17,18 @@ class SetupError(IconcapError):
     """A setting, the installation or the model is at fault, so no input can succeed."""
 
 
+class BackendError(SetupError):
+    """Private: this backend cannot run the model, though another might."""
+
+
+class DeviceError(IconcapError):
+    """The GPU was lost. Only a new process can use it again."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("device_lost", message)
+        self.args = (message,)
+
+
 class InputError(IconcapError):
     """One input cannot be used. Other inputs are not affected."""
 

@@ -6,8 +6,6 @@ A built-in model ships as a bundle that lacks only its weight files. Its recipes
 import logging
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
@@ -15,6 +13,7 @@ import platformdirs
 from iconcap_edge._bundle import MANIFEST, Bundle, new_folder
 from iconcap_edge._encoder import encoder_stage
 from iconcap_edge._errors import SetupError
+from iconcap_edge._files import locked
 from iconcap_edge._progress import track
 from iconcap_edge._weights import Recipe
 
@@ -73,7 +72,7 @@ def open_model(model: str | os.PathLike[str], *, offline: bool = False) -> Bundl
 def install(name: str, *, offline: bool = False) -> Bundle:
     """Make sure that the models folder holds this release's version of a built-in model, whole."""
     source, target = shipped(name), models_folder() / name
-    with _locked(target):
+    with locked(target):
         installed = _revision_if_whole(target)
         if installed != source.manifest.revision:
             for stale in target.parent.glob(f".*{name}.new*"):  # left by a killed run
@@ -99,17 +98,22 @@ def pull(name: str, output: Path) -> None:
         shutil.copyfile(bundle.folder / MANIFEST, draft / MANIFEST)
 
 
-@contextmanager
-def _locked(target: Path) -> Iterator[None]:
-    from filelock import FileLock
-
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.with_name(f".{target.name}.lock")):
-            yield
-    except OSError as error:
-        cause = f"{error.strerror or error}. ICONCAP_EDGE_HOME moves the models elsewhere"
-        raise SetupError("cannot_write", f"cannot write to {target.parent}: {cause}") from error
+def state(name: str) -> str:
+    """A line about a model on this machine. Raises SetupError if it is damaged."""
+    folder = models_folder() / name
+    if not folder.exists():
+        return f"not fetched yet; its first use puts it in {folder}"
+    bundle = Bundle.open(folder)
+    bundle.check()
+    manifest = bundle.manifest
+    graphs = [graph for stage in manifest.graph_stages() for graph in stage.graphs]
+    precisions = ", ".join(dict.fromkeys(graph.precision for graph in graphs))
+    megabytes = sum(record.size for record in manifest.files.values()) / 1e6
+    line = f"revision {manifest.revision}; {precisions}; {megabytes:.0f} MB in {folder}"
+    is_built_in = name in built_in_names()
+    if is_built_in and shipped(name).manifest.revision != manifest.revision:
+        line += f"; `models pull {name}` replaces it with this release's"
+    return line
 
 
 def _revision_if_whole(folder: Path) -> str | None:

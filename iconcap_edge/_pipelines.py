@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from iconcap_edge._bundle import Bundle
-from iconcap_edge._decoder import Decoder
+from iconcap_edge._decoder import open_decoder
 from iconcap_edge._detector import open_detector
 from iconcap_edge._encoder import Encoder, open_encoder
 from iconcap_edge._errors import InputError, SetupError
@@ -19,7 +19,7 @@ from iconcap_edge._regions import Regions, is_region_file, read_input
 from iconcap_edge._results import Description
 from iconcap_edge._search import Search, settle
 from iconcap_edge._sources import Prepared, Stream
-from iconcap_edge._stage import Stage, choose_graphs
+from iconcap_edge._stage import Stage
 from iconcap_edge._subjects import SubjectIndex
 from iconcap_edge._writer import Writer
 from iconcap_edge.backends._contract import Backend
@@ -95,8 +95,7 @@ class VlpPipeline:
         self._name, self._sizes = bundle.manifest.name, head.takes
         search = settle(settings.search, head.search, head.sizes.positions - head.sizes.prefix)
         with ExitStack() as on_failure:
-            files = choose_graphs(bundle, head, backend, settings.precision)[0]
-            decoder = Decoder(bundle, files, backend, search)
+            decoder = open_decoder(bundle, backend, settings.precision, search)
             on_failure.callback(decoder.close)
             self.writer = Writer(bundle, head, settings.policy, decoder)
             has_detector = bundle.manifest.vision is not None

@@ -2,7 +2,6 @@
 
 import os
 import unicodedata
-import uuid
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 
 from iconcap_edge._checksum import sha256_of
 from iconcap_edge._errors import InputError, SetupError
+from iconcap_edge._files import replacing
 from iconcap_edge._regions import Regions
 from iconcap_edge._sources import reading, seekable
 
@@ -55,19 +55,9 @@ class RegionFolder:
         return True
 
     def write(self, image: str, sha256: str | None, regions: Regions) -> None:
-        draft = self._folder / f".{uuid.uuid4().hex}.draft"
         origin: dict[str, Any] = {"format": FORMAT, "sha256": sha256, "detector": self._detector}
-        try:
-            with draft.open("wb") as file:
-                np.savez(file, **regions._asdict() | origin)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self._path(image))
-        except OSError as error:
-            message = f"cannot write {self._path(image)}: {error.strerror}"
-            raise SetupError("cannot_write", message) from error
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(self._path(image)) as file:
+            np.savez(file, **regions._asdict() | origin)
 
     def _path(self, image: str) -> Path:
         return self._folder / f"{Path(image).stem}.npz"

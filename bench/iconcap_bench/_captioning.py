@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from iconcap_bench._contender import OURS, Entrant, Stopwatch, latency, started, take_turns, timed
+from iconcap_bench._contender import Stopwatch, baselines, latency, started, take_turns, timed
+from iconcap_bench._entrants import OURS, Entrant
 from iconcap_bench._labels import Example
 from iconcap_bench._quality import quality
 from iconcap_edge import Caption, Captioner, InputError
@@ -43,10 +44,10 @@ def run(examples: list[Example], model: str, field: list[Entrant], threads: int)
         calls = {each: [call for turn in answers[each] for call in turn] for each in contenders}
         batched = take_turns(contenders, "batched", batches, "Batches")
         rows = [
-            each.facts()
-            | _summary(examples, calls[each], baseline=calls[contenders[0]])
+            each.finish()
+            | _summary(examples, calls[each], baseline=calls[baseline])
             | {"images_per_second": sum(map(len, batches)) / sum(batched[each])}
-            for each in contenders
+            for each, baseline in baselines(contenders).items()
         ]
     name, revision = bundle.manifest.name, bundle.manifest.revision
     return {

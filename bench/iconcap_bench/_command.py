@@ -15,6 +15,7 @@ from iconcap_edge._inputs import image_files
 from iconcap_edge._models import open_model
 from iconcap_edge._outputs import new_text_file
 from iconcap_edge._regions import is_region_file
+from iconcap_edge.backends import NAMES
 from iconcap_edge.cli._options import DEFAULT_MODEL, Model, Threads, needs_extra
 
 app = typer.Typer()
@@ -45,6 +46,13 @@ def bench(
         list[str] | None,
         typer.Option(metavar="auto|fp32|fp16|int8", help="May be repeated."),
     ] = None,
+    backend: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="|".join(("auto", *NAMES)),
+            help="May be repeated. auto is each usable one. Default: cpu.",
+        ),
+    ] = None,
     features: Annotated[
         Path | None,
         typer.Option(exists=True, file_okay=False, metavar="DIR", help="For --suite regions."),
@@ -64,9 +72,9 @@ def bench(
     with needs_extra("bench", "torch", "transformers", "onnx"):
         from iconcap_bench import (
             _captioning,
-            _contender,
             _decoding,
             _detecting,
+            _entrants,
             _machine,
             _stored_regions,
         )
@@ -75,7 +83,9 @@ def bench(
     if (suite is _Suite.regions) != bool(features):
         raise SetupError("bad_setting", "--suite regions and --features go together")
     by_default = ["auto"] if suite is _Suite.captioner else ["fp32", "auto"]
-    field = _contender.entrants(precision or (["fp32"] if features else by_default))
+    field = _entrants.entrants(
+        precision or (["fp32"] if features else by_default), backend or ["cpu"]
+    )
     threads = threads or _machine.usable_cores()
     report: dict[str, Any] = {"format": _FORMAT, "suite": suite.value, "threads": threads}
     with new_text_file(output) if output else nullcontext() as file:

@@ -6,29 +6,27 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import psutil
 
+from iconcap_bench._entrants import EAGER, Entrant
+from iconcap_bench._machine import device_memory_mb
 from iconcap_edge._progress import track
 
 T = TypeVar("T")
-OURS, EAGER = "iconcap-edge", "pytorch eager"
 
 
-@dataclass(frozen=True)
-class Entrant:
-    runtime: str
-    backend: str  # for PyTorch, its device
-    precision: str
-
-
-def entrants(precisions: Sequence[str]) -> list[Entrant]:
-    """The baseline first."""
-    return [Entrant(EAGER, "cpu", "fp32"), *(Entrant(OURS, "cpu", each) for each in precisions)]
+def baselines(contenders: "list[Contender]") -> "dict[Contender, Contender]":
+    """For each, eager FP32 PyTorch on its device, which `entrants` puts before it."""
+    found, baseline = {}, contenders[0]
+    for each in contenders:
+        if (each.entrant.runtime, each.entrant.precision) == (EAGER, "fp32"):
+            baseline = each
+        found[each] = baseline
+    return found
 
 
 def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
@@ -67,15 +65,20 @@ class Contender:
     def ask(self, method: str, *arguments: Any) -> Any:
         return self._process.submit(_call, method, *arguments).result()
 
-    def facts(self) -> dict[str, Any]:
-        """What every benchmark reports of it."""
-        return {
+    def finish(self) -> dict[str, Any]:
+        """Ends its process, and gives what every benchmark reports of it."""
+        facts = {
             "runtime": self.entrant.runtime,
             "backend": self.entrant.backend,
             "precision": self.ask("precision"),
             "start_up_seconds": self.start_up_seconds,
             "peak_memory_mb": self._process.submit(_peak_bytes).result() / 1e6,
         }
+        before = None if self.entrant.backend == "cpu" else device_memory_mb()
+        self.close()
+        if before is not None and (after := device_memory_mb()) is not None:
+            facts["device_memory_mb"] = before - after
+        return facts
 
     def close(self) -> None:
         self._process.shutdown(cancel_futures=True)

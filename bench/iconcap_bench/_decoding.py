@@ -5,14 +5,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from iconcap_bench._contender import OURS, Entrant, latency, started, take_turns, timed
+from iconcap_bench._contender import baselines, latency, started, take_turns, timed
+from iconcap_bench._entrants import OURS, Entrant
 from iconcap_edge._bundle import Bundle
-from iconcap_edge._decoder import Decoder
+from iconcap_edge._decoder import open_decoder
 from iconcap_edge._errors import SetupError
 from iconcap_edge._manifest import DecoderHead, SearchDefaults
 from iconcap_edge._regions import Regions
 from iconcap_edge._search import Beam
-from iconcap_edge._stage import choose_graphs
 from iconcap_edge.backends import open_backend
 
 STEPS = 20
@@ -38,8 +38,8 @@ def run(
             arguments = (Path(folder), sizes or {}, search, threads, images[0])
             with started(field, _Worker, *arguments) as contenders:
                 answers = take_turns(contenders, "write", images, f"Decoding with {beams} beam(s)")
-                for row, each in zip(rows, contenders, strict=True):
-                    row |= each.facts() | {name: _summary(answers[each], answers[contenders[0]])}
+                for row, (each, baseline) in zip(rows, baselines(contenders).items(), strict=True):
+                    row |= each.finish() | {name: _summary(answers[each], answers[baseline])}
     title = f"VLP decoder, {config.layers} seeded layers, {STEPS} steps, {rounds} images"
     return {"title": title, "steps": STEPS, "images": rounds, "results": rows}
 
@@ -59,15 +59,13 @@ def next_token_agreement(bundle: Bundle, files: list[str]) -> dict[str, dict[str
     return {k: {"next_token": float(v.mean()), "places": len(v)} for k, v in found.items()}
 
 
-def open_decoder(
+def open_writer(
     entrant: Entrant, folder: Path, sizes: dict[str, int], search: SearchDefaults, threads: int
 ) -> tuple[str, Callable[[Regions], Beam]]:
     """The precision that runs, and the function that decodes."""
     if entrant.runtime == OURS:
         bundle, backend = Bundle.open(folder), open_backend(entrant.backend, threads)
-        assert isinstance(bundle.manifest.head, DecoderHead)
-        files = choose_graphs(bundle, bundle.manifest.head, backend, entrant.precision)[0]
-        decoder = Decoder(bundle, files, backend, search)
+        decoder = open_decoder(bundle, backend, entrant.precision, search)
         return decoder.precision, lambda regions: decoder.write([regions.decoder_inputs()])[0]
 
     from iconcap_bench._pytorch import PyTorchDecoder
@@ -96,7 +94,7 @@ class _Worker:
         threads: int,
         warm_up: Regions,
     ) -> None:
-        self._precision, self._write = open_decoder(entrant, folder, sizes, search, threads)
+        self._precision, self._write = open_writer(entrant, folder, sizes, search, threads)
         self._write(warm_up)
 
     def precision(self) -> str:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from iconcap_bench._contender import OURS, Entrant, Stopwatch, latency, started, take_turns, timed
-from iconcap_bench._decoding import STEPS, open_decoder
+from iconcap_bench._contender import Stopwatch, baselines, latency, started, take_turns, timed
+from iconcap_bench._decoding import STEPS, open_writer
+from iconcap_bench._entrants import OURS, Entrant
 from iconcap_calibration._region_agreement import agreement
 from iconcap_edge._bundle import Bundle, seal
 from iconcap_edge._detector import detector_stage, open_detector
@@ -50,7 +51,8 @@ def run(
         with started(field, _Worker, folder, decoder_sizes, threads, files[0]) as contenders:
             calls = take_turns(contenders, "call", files, "From file to caption")
             rows = [
-                each.facts() | _summary(calls[each], calls[contenders[0]]) for each in contenders
+                each.finish() | _summary(calls[each], calls[baseline])
+                for each, baseline in baselines(contenders).items()
             ]
     title = (
         f"Seeded detector at {test.short_side} x {test.max_side} and decoder, {len(files)} images"
@@ -100,14 +102,17 @@ class _Worker:
             self._find = lambda f: detector.find(detector.prepare(read_picture(f, WHOLE)).values)
             owner: object = detector
         else:
+            from iconcap_bench._pytorch import accelerate
             from iconcap_train._extractor import open_extractor
 
             extractor = open_extractor(pickle.loads((folder / _SOURCE).read_bytes()))
+            extractor.model.to(entrant.backend)
+            accelerate(extractor.model.backbone, entrant)
             self._find = lambda file: extractor(Image.open(file).convert("RGB"))
             owner = extractor
         for stage in ("run_trunk", "propose", "run_head", "choose"):
             self._watch.watch(stage, owner, f"_{stage}")
-        self._precision, self._write = open_decoder(
+        self._precision, self._write = open_writer(
             entrant, folder / "decoder", sizes, _SEARCH, threads
         )
         self.call(warm_up)

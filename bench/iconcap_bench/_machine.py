@@ -1,6 +1,7 @@
 """What a result was measured on."""
 
 import platform
+import subprocess
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
@@ -13,6 +14,9 @@ _PACKAGES = (
     "iconcap-edge",
     "onnxruntime",
     "onnxruntime-gpu",
+    "onnxruntime-ep-webgpu",
+    "tensorrt",
+    "tensorrt-rtx",
     "numpy",
     "pillow",
     "torch",
@@ -29,11 +33,26 @@ def usable_cores() -> int:
     )
 
 
+def device_memory_mb() -> float | None:
+    """In use on the first NVIDIA GPU. None where nvidia-smi does not tell, as on a Jetson."""
+    used = _ask_nvidia("memory.used")
+    return float(used) * 2**20 / 1e6 if used and used.isdigit() else None
+
+
+def _ask_nvidia(fields: str) -> str | None:
+    command = ["nvidia-smi", "--id=0", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
 def hardware() -> dict[str, Any]:
     cpu = cpuinfo.get_cpu_info()
     return {
         "cpu": cpu.get("brand_raw", platform.machine()),
         "cpu_flags": [flag for flag in _FLAGS if flag in cpu.get("flags", ())],
+        "gpu_and_driver": _ask_nvidia("name,driver_version"),
         "cores": psutil.cpu_count(logical=False),
         "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
         "system": f"{platform.system()} {platform.machine()}",

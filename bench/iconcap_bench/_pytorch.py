@@ -1,27 +1,47 @@
-"""The baselines: the same work in PyTorch."""
+"""The baselines: the same work in PyTorch. Each call ends on the host, so a GPU has finished."""
 
 from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
+from torch.utils._pytree import tree_map_only
 
-from iconcap_bench._contender import Entrant
+from iconcap_bench._entrants import COMPILED, Entrant
 from iconcap_edge import Captioner
 from iconcap_edge._bundle import Bundle, file_sha256
 from iconcap_edge._encoder import encoder_stage
-from iconcap_edge._manifest import SearchDefaults, SubjectHead
+from iconcap_edge._manifest import EncoderStage, SearchDefaults, SubjectHead
 from iconcap_edge._pipelines import IndexPipeline
 from iconcap_edge._regions import Regions
 from iconcap_edge._search import Beam, search
 from iconcap_edge._sources import Prepared
+from iconcap_edge.backends._contract import Backend
 from iconcap_train._siglip import VisionTower
 from iconcap_train._vlp import Vlp
 from iconcap_train._vlp_steps import TorchSteps
 
 
+def accelerate(module: torch.nn.Module, entrant: Entrant) -> None:
+    """Put it on the entrant's device and precision. Its callers still pass and get FP32."""
+    module.to(entrant.backend)
+    if entrant.precision == "fp16":
+        module.half()
+        module.register_forward_pre_hook(lambda _, inputs: _cast(inputs, torch.half))
+        module.register_forward_hook(lambda _, inputs, outputs: _cast(outputs, torch.float))
+    if entrant.runtime == COMPILED:
+        module.compile()
+
+
+def _cast(values: Any, dtype: torch.dtype) -> Any:
+    return tree_map_only(torch.Tensor, lambda tensor: tensor.to(dtype), values)
+
+
 class _Encoder(VisionTower):
-    precision = "fp32"
+    def __init__(self, stage: EncoderStage, entrant: Entrant) -> None:
+        super().__init__(stage.checkpoint, stage.checkpoint_revision)
+        accelerate(self.model, entrant)
+        self.precision = entrant.precision
 
     def prepare(self, path: Any) -> Any:
         with Image.open(path) as image:
@@ -36,17 +56,18 @@ class PyTorchCaptioner(Captioner):
 
     def __init__(self, entrant: Entrant, model: str, threads: int) -> None:
         torch.set_num_threads(threads)
+        self._entrant = entrant
         super().__init__(model, backend="cpu")
 
-    def _open_pipeline(self, bundle: Bundle) -> IndexPipeline:
-        stage, head = encoder_stage(bundle), bundle.manifest.head
+    def _open_pipeline(self, bundle: Bundle, backend: Backend) -> IndexPipeline:
+        stage, head, entrant = encoder_stage(bundle), bundle.manifest.head, self._entrant
         assert isinstance(head, SubjectHead)
 
         class Pipeline(IndexPipeline):
             def _open_encoder(self, *_: Any) -> Any:
-                return _Encoder(stage.checkpoint, stage.checkpoint_revision)
+                return _Encoder(stage, entrant)
 
-        return Pipeline(bundle, head, self._backend, self._settings)
+        return Pipeline(bundle, head, backend, self._settings)
 
 
 class PyTorchDecoder:
@@ -54,9 +75,14 @@ class PyTorchDecoder:
 
     def __init__(self, entrant: Entrant, model: Vlp, threads: int) -> None:
         torch.set_num_threads(threads)
-        self._model = model
+        self._dtype = torch.half if entrant.precision == "fp16" else torch.float
+        self._model, self._device = model.to(entrant.backend, self._dtype), entrant.backend
+        if entrant.runtime == COMPILED:
+            model.step = torch.compile(model.step, dynamic=True)  # type: ignore[method-assign]
 
     def write(self, regions: Regions, settings: SearchDefaults) -> Beam:
-        image = tuple(torch.from_numpy(part)[None] for part in regions)
+        image = tuple(
+            torch.from_numpy(part)[None].to(self._device, self._dtype) for part in regions
+        )
         steps = TorchSteps(self._model, image, settings.beams)
         return search(steps, 1, self._model.config.vocabulary, settings)[0]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from iconcap_bench._contender import OURS, Entrant
+from iconcap_bench._entrants import OURS, Entrant
 from iconcap_calibration._decoder import DecoderCalibration
 from iconcap_edge._bundle import Bundle, seal
 from iconcap_edge._manifest import PRECISIONS, DecoderHead, Precision

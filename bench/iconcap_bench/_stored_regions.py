@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
-from iconcap_bench._contender import OURS, Entrant
+from iconcap_bench._entrants import OURS, Entrant
 from iconcap_calibration._region_agreement import agreement
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._detector import Detector, open_detector

@@ -9,7 +9,10 @@ _LATENCY = (
     ("Single image, p99 (ms)", "latency_ms.p99", ".1f"),
     ("Speed-up at p50", "speed_up", ".2f"),
 )
-_MEMORY = (("Peak memory (MB)", "peak_memory_mb", ".0f"),)
+_MEMORY = (
+    ("Peak memory (MB)", "peak_memory_mb", ".0f"),
+    ("Device memory (MB)", "device_memory_mb", ".0f"),
+)
 _AGREEMENT = (
     ("Regions equal to the baseline's", "agreement.same_regions", ".3f"),
     ("Mean overlap of regions", "agreement.overlap", ".3f"),
@@ -63,14 +66,18 @@ _ROWS = {
 
 def as_markdown(report: dict[str, Any]) -> str:
     results, hardware = report["results"], report["hardware"]
-    names = [f"{result['runtime']} {result['precision']}" for result in results]
+    names = [
+        f"{r['runtime']} {r['precision']}" + f" on {r['backend']}" * (r["backend"] != "cpu")
+        for r in results
+    ]
+    cpu = f"{report['threads']} threads of {hardware['cpu']} ({', '.join(hardware['cpu_flags'])})"
     rows = [
         [label, *(_cell(result, path, style) for result in results)]
         for label, path, style in _ROWS[report["suite"]]
     ]
     parts = [
-        f"{report['title']}; "
-        f"{report['threads']} threads of {hardware['cpu']} ({', '.join(hardware['cpu_flags'])})\n"
+        "; ".join(filter(None, [report["title"], cpu, hardware["gpu_and_driver"]]))
+        + "\n"
         + ", ".join(f"{name} {version}" for name, version in report["versions"].items()),
         _table(["", *names], [row for row in rows if set(row[1:]) != {"-"}]),
     ]

@@ -27,7 +27,7 @@ from iconcap_edge.backends._contract import Backend
 from iconcap_edge.backends._onnxruntime import CpuBackend
 
 MIN_OVERLAP, MIN_COSINE = 0.85, 0.98
-_QUANTISED = ("backbone.bottom_up.res", "backbone.fpn", "proposal_generator.")
+_QUANTISED = ("backbone.fpn", "proposal_generator.")  # the ResNet loses too much in 8 bits
 
 
 class DetectorCalibration:

@@ -1,7 +1,4 @@
-"""A detector's convolutions in INT8, for ONNX Runtime on CPUs, with static scales.
-
-Residual sums stay in FP32, so rounding errors do not pile up along the shortcuts.
-"""
+"""A detector's convolutions in INT8, for ONNX Runtime on CPUs, with static scales."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -74,8 +71,7 @@ class Int8Convolutions:
 
         # The bias undoes the mean error of the rounded weights.
         errors = (kernel - levels * steps[:, None, None, None]).sum(axis=(2, 3))
-        means = np.mean(self._seen[f"{x}.ReduceMean"], axis=0).reshape(-1, kernel.shape[1])
-        bias = bias + (errors * means.repeat(len(kernel) // len(means), axis=0)).sum(axis=1)
+        bias = bias + errors @ np.mean(self._seen[f"{x}.ReduceMean"], axis=0)
         given, made = self._scale(network, x), self._scale(network, result)
         bias = np.rint(bias / (network.constants[given[0]] * steps.astype(float)))
         operands = [

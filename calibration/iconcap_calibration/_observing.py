@@ -1,7 +1,7 @@
 """Watches tensors inside a stage's graphs while the runtime's own code drives them."""
 
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 from iconcap_calibration._network import Parts, save_parts
 from iconcap_edge._manifest import GraphFiles
 from iconcap_edge._weights import Array
-from iconcap_edge.backends._contract import Graph, Profile, Resident
+from iconcap_edge.backends._contract import Graph, GraphSpec, Resident
 from iconcap_edge.backends._onnxruntime import CpuBackend
 
 Watcher = Callable[[str, Array], None]
@@ -50,8 +50,8 @@ class _Backend(CpuBackend):
         super().__init__(None)
         self._stand_ins, self._show = stand_ins, show
 
-    def load(self, path: Path, profiles: Sequence[Profile] = ()) -> Graph:
-        return _Graph(super().load(self._stand_ins[path.name]), self._show)
+    def load(self, spec: GraphSpec) -> Graph:
+        return _Graph(super().load(GraphSpec(self._stand_ins[spec.path.name])), self._show)
 
 
 class _Graph:

@@ -10,7 +10,7 @@ from safetensors.numpy import save
 
 from iconcap_calibration._network import save_parts
 from iconcap_edge._bundle import Bundle, new_folder, seal
-from iconcap_edge._decoder import Decoder
+from iconcap_edge._decoder import KNOWN_STEPS, Decoder
 from iconcap_edge._errors import SetupError
 from iconcap_edge._manifest import (
     Credit,
@@ -32,7 +32,6 @@ from iconcap_train._vlp import RegionInput, Vlp
 
 _MAX_DIFFERENCE = 1e-3  # in a logit
 _KNOWN = "decoder.known.safetensors"
-_CHECKED_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -113,7 +112,7 @@ def _sizes(model: Vlp) -> tuple[DecoderSizes, RegionSizes]:
     config, visual = model.config, model.visual
     assert isinstance(visual, RegionInput)
     takes = RegionSizes(features=visual.features, classes=visual.classes)
-    if config.positions <= takes.regions + 2 + _CHECKED_STEPS:
+    if config.positions <= takes.regions + 2 + KNOWN_STEPS:
         message = f"its {config.positions} positions leave no room for a caption after the regions"
         raise SetupError("unsupported_model", message)
     sizes = DecoderSizes(
@@ -139,7 +138,7 @@ def _reference_logits(model: Vlp, regions: Regions, tokens: list[int]) -> Array:
 
 def _write_known(model: Vlp, head: DecoderHead, folder: Path) -> None:
     regions = made_up_regions(head.takes, seed=0)
-    tokens = np.random.default_rng(0).integers(END + 2, head.sizes.tokens, _CHECKED_STEPS - 1)
+    tokens = np.random.default_rng(0).integers(END + 2, head.sizes.tokens, KNOWN_STEPS - 1)
     logits = _reference_logits(model, regions, tokens.tolist()).max(axis=1)
     known = regions.decoder_inputs() | {"tokens": tokens, "logits": logits}
     known["features"] = known["features"].astype(np.float16)  # they were made to fit
@@ -149,7 +148,7 @@ def _write_known(model: Vlp, head: DecoderHead, folder: Path) -> None:
 def _check(bundle: Bundle, head: DecoderHead, model: Vlp) -> float:
     """Beam search on a batch, and then the reference's logits along the captions that it found."""
     images = [made_up_regions(head.takes, seed) for seed in (1, 2)]
-    steps = {"beams": 3, "min_tokens": _CHECKED_STEPS - 1, "max_tokens": _CHECKED_STEPS}
+    steps = {"beams": 3, "min_tokens": KNOWN_STEPS - 1, "max_tokens": KNOWN_STEPS}
     search = head.search.model_copy(update=steps)
     with closing(Decoder(bundle, head.graphs[0], CpuBackend(None), search)) as decoder:
         differences = [decoder.disagreement()]

@@ -2,46 +2,58 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from iconcap_edge._errors import SetupError
+from iconcap_edge._errors import BackendError
 from iconcap_edge._manifest import Precision
 from iconcap_edge._weights import Array
-from iconcap_edge.backends._contract import Graph, Profile, Resident
+from iconcap_edge.backends._contract import Graph, GraphSpec, Resident
 
 # Official builds report to Microsoft unless this is set before they load (their Privacy.md).
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-import onnxruntime
+import onnxruntime as onnxruntime
+
+
+def session_options(threads: int | None) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # errors reach the caller as exceptions
+    options.intra_op_num_threads = threads or _allowed_cores()
+    options.enable_mem_pattern = False  # it would set memory aside for each new shape
+    # Threads spin between operators, which is fast, but not once a run is over.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
 
 
 class CpuBackend:
-    name = "cpu"
-    device = "cpu"
+    name = device = "cpu"
+    description = f"ONNX Runtime {onnxruntime.__version__}"
     precisions: tuple[Precision, ...] = ("int8", "fp32", "fp16")  # most CPUs only emulate FP16
     scatters_in_place = True
+    is_software = False
 
     def __init__(self, threads: int | None) -> None:
-        self._threads = threads or _allowed_cores()
+        self._threads = threads
+        self.left_to_cpu: set[str] = set()
 
-    def load(self, path: Path, profiles: Sequence[Profile] = ()) -> Graph:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4  # errors reach the caller as exceptions
-        options.intra_op_num_threads = self._threads
-        # Threads spin between operators, which is fast, but not once a run is over.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+    def load(self, spec: GraphSpec) -> Graph:
+        options, providers = session_options(self._threads), ["CPUExecutionProvider"]
         try:
-            return _Session(onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]))
+            return _Session(
+                onnxruntime.InferenceSession(spec.path, options, providers, enable_fallback=0)
+            )
         except Exception as error:  # its exceptions have no narrower base
-            message = f"ONNX Runtime {onnxruntime.__version__} cannot load {path}: {error}"
-            raise SetupError("cannot_load_graph", message) from error
+            message = f"{self.description} cannot load {spec.path}: {error}"
+            raise BackendError("cannot_load_graph", message) from error
 
     def allocate(self, elements: int, dtype: DTypeLike) -> "_HostMemory":
         return _HostMemory(np.zeros(elements, dtype))  # pages cost nothing until they are touched
+
+    def close(self) -> None:
+        """It holds nothing of its own."""
 
 
 class _HostMemory:

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from iconcap_edge import __version__
-from iconcap_edge._errors import IconcapError
+from iconcap_edge._errors import DeviceError, IconcapError
 from iconcap_edge._outputs import printable
 
 # Loaded by name, as the runtime may not import the tools. Each module has a Typer `app`.
@@ -18,12 +18,14 @@ _COMMANDS = (
     "iconcap_edge.cli._caption",
     "iconcap_edge.cli._regions",
     "iconcap_edge.cli._models",
+    "iconcap_edge.cli._doctor",
+    "iconcap_edge.cli._engines",
     "iconcap_export._command",
     "iconcap_train._command",
     "iconcap_calibration._command",
     "iconcap_bench._command",
 )
-_WRONG_SETUP = 2
+_WRONG_SETUP, _DEVICE_LOST = 2, 3
 
 
 def _show_version(wanted: bool) -> None:
@@ -70,4 +72,4 @@ def main() -> None:
         if not isinstance(error, IconcapError | OSError):
             message = f"{type(error).__name__}: {error} (--debug shows the traceback)"
         print(f"error: {message}", file=sys.stderr)
-        sys.exit(_WRONG_SETUP)
+        sys.exit(_DEVICE_LOST if isinstance(error, DeviceError) else _WRONG_SETUP)

@@ -10,6 +10,7 @@ import typer
 
 from iconcap_edge._errors import SetupError
 from iconcap_edge._models import DEFAULT_MODEL as DEFAULT_MODEL
+from iconcap_edge.backends import NAMES
 
 Model = Annotated[
     str, typer.Option(metavar="NAME|DIR", help="A model's name or a bundle's folder.")
@@ -18,7 +19,7 @@ OutputFolder = Annotated[
     Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder to write.")
 ]
 Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads. Default: one per core.")]
-Backend = Annotated[str, typer.Option(metavar="auto|cpu", help="Where it runs.")]
+Backend = Annotated[str, typer.Option(metavar="|".join(("auto", *NAMES)), help="Where it runs.")]
 Precision = Annotated[
     str, typer.Option(metavar="auto|fp32|fp16|int8", help="auto is the fastest there is.")
 ]

@@ -19,7 +19,7 @@ from iconcap_edge._progress import track
 from iconcap_edge._region_folder import RegionFolder, one_for_each_stem
 from iconcap_edge._sources import reading
 from iconcap_edge._stage import check_precision
-from iconcap_edge.backends import open_backend
+from iconcap_edge.backends import open_on
 from iconcap_edge.cli._options import SOME_INPUTS_FAILED, Backend, Model, Precision, Threads
 
 app = typer.Typer()
@@ -52,9 +52,10 @@ def regions(
     }
     settings = stage.settings.model_copy(update=sides)
     weights = bundle.manifest.files[stage.graphs[0].weights].sha256[:12]
-    with closing(
-        open_detector(bundle, open_backend(backend, threads), precision, settings)
-    ) as detector:
+    opened, detector = open_on(
+        backend, threads, lambda on: open_detector(bundle, on, precision, settings)
+    )
+    with closing(opened), closing(detector):
         folder = RegionFolder(output, f"{weights} {settings.short_side} {settings.max_side}")
         outcomes = Counter(_extract(file, detector, folder) for file in track(files, "Regions"))
     print(f"{output}: " + ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()))

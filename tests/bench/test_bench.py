@@ -3,9 +3,10 @@ import re
 from types import SimpleNamespace
 
 import pytest
+import torch
 
-from iconcap_bench import _decoding
-from iconcap_bench._contender import entrants
+from iconcap_bench import _captioning, _decoding, _entrants
+from iconcap_bench._entrants import COMPILED, EAGER, OURS, Entrant, entrants
 from iconcap_bench._labels import Example, read_labels
 from iconcap_bench._quality import quality
 from iconcap_edge import SetupError, Subject
@@ -56,6 +57,28 @@ def test_the_decoder_is_timed_on_equal_steps():
         assert fp32[search]["same_captions"] == 1
         ratio = pytorch[search]["latency_ms"]["p50"] / int8[search]["latency_ms"]["p50"]
         assert int8[search]["speed_up"] == pytest.approx(ratio)
+
+
+def test_a_gpu_is_held_against_pytorch_on_that_gpu(monkeypatch):
+    gpu = SimpleNamespace(device="gpu", precisions=("fp16",), is_software=False, close=list)
+    open_real = _entrants.open_backend
+    monkeypatch.setattr(_entrants, "open_backend", lambda n: gpu if n == "cuda" else open_real(n))
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
+    assert [tuple(vars(each).values()) for each in entrants(["auto"], ["cuda", "cpu"])] == [
+        (EAGER, "cuda", "fp32"),
+        (EAGER, "cuda", "fp16"),
+        (COMPILED, "cuda", "fp16"),
+        (OURS, "cuda", "auto"),
+        (EAGER, "cpu", "fp32"),
+        (OURS, "cpu", "auto"),
+    ]
+
+
+def test_the_fp16_baseline_does_the_same_work(tiny_bundle, pictures):
+    examples = [Example(str(file)) for file in sorted(pictures.iterdir())[:4]]
+    field = [Entrant(EAGER, "cpu", precision) for precision in ("fp32", "fp16")]
+    _, half = _captioning.run(examples, str(tiny_bundle.folder), field, 1)["results"]
+    assert half["precision"] == "fp16" and half["mean_cosine"] > 0.999
 
 
 def test_regions_are_compared_with_stored_ones(

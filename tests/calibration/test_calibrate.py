@@ -15,6 +15,7 @@ from iconcap_edge import SetupError
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._weights import quantize
 from iconcap_edge.backends import open_backend
+from iconcap_edge.backends._contract import GraphSpec
 
 
 def files(folder):
@@ -27,7 +28,7 @@ def largest_pair(levels):
 
 def run(network, pixels, folder):
     path = folder / save_parts({"test": network}, folder, "test", "fp32").parts["test"]
-    with closing(open_backend("cpu", 1).load(path)) as graph:
+    with closing(open_backend("cpu", 1).load(GraphSpec(path))) as graph:
         return graph.run({"pixel_values": pixels})["embedding"]
 
 

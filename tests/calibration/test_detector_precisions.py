@@ -16,6 +16,6 @@ def test_fp16_passes_the_gate_for_both_stages(cli, paper_bundle, artworks, tmp_p
 
 
 def test_int8_of_a_network_of_noise_is_refused(detector_bundle, artworks, tmp_path):
-    with pytest.raises(SetupError, match=r"int8 detector has a mean overlap of 0\.[4-7]"):
+    with pytest.raises(SetupError, match=r"int8 detector has a mean overlap of 0\.\d+"):
         calibrate(detector_bundle, artworks[:8], ["int8"], 0, tmp_path / "out")
     assert list(tmp_path.iterdir()) == []

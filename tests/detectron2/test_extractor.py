@@ -15,7 +15,8 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from iconcap_bench import _detecting
-from iconcap_bench._contender import entrants
+from iconcap_bench._entrants import EAGER, Entrant, entrants
+from iconcap_calibration._calibrate import calibrate
 from iconcap_calibration._region_agreement import matches
 from iconcap_edge import SetupError
 from iconcap_edge._bundle import Bundle
@@ -138,6 +139,13 @@ def test_a_native_model_agrees_with_detectron2_on_artworks(native, shared, tmp_p
             assert len(set(expected.boxes[:, 4])) > 5 and np.ptp(expected.boxes[:, 5]) > 0.05
 
 
+def test_int8_passes_the_gate_with_a_real_backbone(native, artworks, tmp_path):
+    bundle = _detector.write_detector(load(*native)[0], tmp_path)
+    lower = calibrate(bundle, artworks[:16], ["int8"], 0, tmp_path / "int8")
+    gate = lower.manifest.vision.graphs[1].gate
+    assert 0.85 <= gate["overlap"] < 0.99 and gate["cosine"] > 0.995
+
+
 def test_the_best_region_is_detectron2s_own_best_detection(native, artworks):
     _, extractor = load(*native)
     image = Image.open(artworks[0]).convert("RGB")
@@ -216,9 +224,9 @@ def test_bench_times_the_whole_pipeline_on_equal_work(artworks):
     settings = PAPER | {"RESNETS": {"WIDTH_PER_GROUP": 8}, "FPN": {"DIM": 32}}
     settings["TEST"] = {"SCALE": 160, "MAX_SIZE": 256, "RPN_POST_NMS_TOP_N": 200}
     decoder = {"width": 64, "layers": 1, "heads": 4, "inner_width": 64, "vocabulary": 300}
-    baseline, ours = _detecting.run(artworks[:2], entrants(["fp32"]), 2, (settings, decoder))[
-        "results"
-    ]
+    field = [*entrants(["fp32"]), Entrant(EAGER, "cpu", "fp16")]
+    baseline, ours, half = _detecting.run(artworks[:2], field, 2, (settings, decoder))["results"]
+    assert 0.7 < half["agreement"]["overlap"] < ours["agreement"]["overlap"]
     assert ours["agreement"]["same_regions"] > 0.9
     assert ours["stage_ms"].keys() == baseline["stage_ms"].keys()
     assert ours["caption"]["latency_ms"]["p50"] > ours["regions"]["latency_ms"]["p50"]

@@ -55,12 +55,14 @@ class Extractor:
     def __call__(self, image: Image.Image) -> Regions:
         pixels = np.asarray(image)[..., :: -1 if self.settings.channel_order == "BGR" else 1]
         resized, scale = self._resize(pixels)
-        batch = self.model.preprocess_image([{"image": resized}])
-        pyramid = self._run_trunk(batch)
-        proposals = self._propose(batch, pyramid)
-        features, scores, deltas = self._run_head([*pyramid.values()][:4], proposals)
-        boxes = self._class_boxes(proposals, deltas, scale, batch.image_sizes[0], pixels.shape[:2])
-        return self._choose(features, scores, boxes.expand(-1, scores.shape[1] - 1, -1))
+        with torch.device(self.model.device):
+            batch = self.model.preprocess_image([{"image": resized}])
+            pyramid = self._run_trunk(batch)
+            proposals = self._propose(batch, pyramid)
+            features, scores, deltas = self._run_head([*pyramid.values()][:4], proposals)
+            sizes = batch.image_sizes[0], pixels.shape[:2]
+            boxes = self._class_boxes(proposals, deltas, scale, *sizes)
+            return self._choose(features, scores, boxes.expand(-1, scores.shape[1] - 1, -1))
 
     def _resize(self, pixels: Any) -> tuple[Tensor, float]:
         resize = ResizeShortestEdge([self.settings.short_side] * 2, self.settings.max_side)
@@ -115,7 +117,7 @@ class Extractor:
             rows = best.argsort(descending=True, stable=True)[: int((best >= 0).sum())]
             rows = rows[torch.arange(self._count) % len(rows)]
         table = torch.column_stack([boxes[rows, columns[rows]], columns[rows] + 1, best[rows]])
-        return Regions(features[rows].numpy(), scores[rows].numpy(), table.numpy())
+        return Regions(*(part.cpu().numpy() for part in (features[rows], scores[rows], table)))
 
 
 class Detectron1Extractor(Extractor):

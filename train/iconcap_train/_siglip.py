@@ -60,8 +60,8 @@ class VisionTower:
 
     @torch.inference_mode()
     def embed(self, batch: Sequence[Array]) -> Array:
-        values = torch.from_numpy(np.stack(batch))
-        return unit(self.model(pixel_values=values).pooler_output.numpy())
+        values = torch.from_numpy(np.stack(batch)).to(self.model.device)
+        return unit(self.model(values).pooler_output.cpu().numpy())
 
 
 class TextTower:

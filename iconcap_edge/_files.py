@@ -1,0 +1,41 @@
+"""Writing files so that a power cut or a second process leaves none half written."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from iconcap_edge._errors import SetupError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A draft that becomes `path` in one step, and only if the block succeeds."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise SetupError("cannot_write", f"cannot write {path}: {error.strerror}") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def locked(target: Path) -> Iterator[None]:
+    """Waits until no other process works on `target`, which lies under ICONCAP_EDGE_HOME."""
+    from filelock import FileLock
+
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(target.with_name(f".{target.name}.lock")):
+            yield
+    except OSError as error:
+        cause = f"{error.strerror or error}. ICONCAP_EDGE_HOME moves that folder elsewhere"
+        raise SetupError("cannot_write", f"cannot write to {target.parent}: {cause}") from error

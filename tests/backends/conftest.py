@@ -1,0 +1,112 @@
+"""What every backend must get right, as checks that each backend's tests call."""
+
+import logging
+import shutil
+import sys
+from contextlib import closing
+
+import fake_cuda
+import fake_tensorrt
+import numpy as np
+import pytest
+
+from iconcap_calibration._decoder import DecoderCalibration
+from iconcap_calibration._detector import DetectorCalibration
+from iconcap_calibration._region_agreement import matches
+from iconcap_edge import Captioner
+from iconcap_edge._bundle import Bundle, seal
+from iconcap_edge._detector import open_detector
+from iconcap_edge._images import WHOLE, read_picture
+from iconcap_edge.backends import open_backend
+from iconcap_edge.cli import main
+
+
+@pytest.fixture
+def driver(monkeypatch, tmp_path):
+    """Puts the fakes in the place of TensorRT and CUDA, with an empty engine cache."""
+    driver = fake_cuda.Driver()
+    for name, value in {"_driver": driver, "_failing": set(), "_spoil": {}, "_built": []}.items():
+        monkeypatch.setattr(fake_tensorrt, name, value)
+    monkeypatch.setitem(sys.modules, "tensorrt", fake_tensorrt)
+    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", driver)
+    monkeypatch.setenv("ICONCAP_EDGE_HOME", str(tmp_path / "home"))
+    return driver
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """The command inside this process, where it sees the fakes. Gives its status and output."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["iconcap-edge", *map(str, arguments)])
+        monkeypatch.setattr(logging.getLogger("iconcap_edge"), "handlers", [])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def paper_bundle_fp16(paper_bundle, tmp_path_factory):
+    folder = shutil.copytree(paper_bundle.folder, tmp_path_factory.mktemp("fp16") / "paper")
+    bundle = Bundle.open(folder)
+    manifest = bundle.manifest
+    for job in (
+        DetectorCalibration(bundle, manifest.vision),
+        DecoderCalibration(bundle, manifest.head),
+    ):
+        job.stage.graphs += job.make("fp16", [], folder)
+    return seal(folder, manifest)
+
+
+@pytest.fixture
+def check_decoder(vlp_bundle, vlp_answers):
+    def check(backend, settings=tuple(vlp_answers)):
+        for name in settings:
+            search, answers = vlp_answers[name]
+            with Captioner(vlp_bundle.folder, backend=backend, search=search) as captioner:
+                results = list(captioner.caption_many(answers))
+            assert {(r.backend, r.precision) for r in results} == {(backend, "fp32")}
+            expected = [answer["token_ids"] for answer in answers.values()]
+            assert [list(result.token_ids) for result in results] == expected, name
+
+    return check
+
+
+@pytest.fixture
+def check_detector(detector_bundle, detector_answers):
+    def check(name, images=6):
+        with (
+            closing(open_backend(name)) as backend,
+            closing(open_detector(detector_bundle, backend, "fp32")) as detector,
+        ):
+            for file, expected in list(detector_answers[320].items())[:images]:
+                found = detector.find(detector.prepare(read_picture(file, WHOLE)).values)
+                assert matches(expected, found).sum() >= 99
+
+    return check
+
+
+@pytest.fixture
+def check_default_model(default_bundle, artworks):
+    """Real weights on real artworks, against FP32 on the CPU."""
+
+    def describe(files, **options):
+        with Captioner(default_bundle.folder, **options) as captioner:
+            encoder = captioner._pipeline.encoder
+            embed, vectors = encoder.embed, []
+            encoder.embed = lambda batch: vectors.append(embed(batch)) or vectors[-1]
+            return list(captioner.caption_many(files)), np.concatenate(vectors)
+
+    def check(backend, precision, images):
+        files = artworks[::50][:images]
+        expected, wanted = describe(files, backend="cpu", precision="fp32")
+        results, vectors = describe(files, backend=backend, precision=precision)
+        cosines = (vectors * wanted).sum(axis=1)
+        print(f"{backend} {precision}: cosines with the CPU's FP32 are {cosines}")
+        assert cosines.min() > {"fp32": 0.99999, "fp16": 0.999}[precision]
+        assert {(r.backend, r.precision) for r in results} == {(backend, precision)}
+        assert [r.caption for r in results] == [r.caption for r in expected]
+
+    return check

@@ -1,0 +1,77 @@
+"""Choosing a backend on a machine whose GPU is missing or unusable."""
+
+import pickle
+import sys
+
+import onnxruntime
+import pytest
+
+from iconcap_edge import Captioner, DeviceError, SetupError
+from iconcap_edge.backends import _hardware, _ort_cuda, open_backend
+
+
+@pytest.fixture(autouse=True)
+def no_gpu_libraries(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "get_ep_devices", list)
+
+
+@pytest.fixture
+def plug_in(monkeypatch, tmp_path):
+    monkeypatch.setattr(_hardware, "_PCI_DEVICES", tmp_path / "pci")
+    monkeypatch.setattr(_hardware, "_NVIDIA_SIGNS", ())
+
+    def plug_in(vendor, kind):
+        (tmp_path / "pci" / "01").mkdir(parents=True)
+        (tmp_path / "pci" / "01" / "vendor").write_text(f"{vendor}\n")
+        (tmp_path / "pci" / "01" / "class").write_text(f"{kind}\n")
+
+    return plug_in
+
+
+@pytest.mark.parametrize("name", ["tensorrt", "cuda", "webgpu"])
+def test_a_backend_asked_for_by_name_is_refused_with_its_repair(command, sample, name):
+    status, out, errors = command("caption", sample, "--backend", name, "--model", "unread")
+    assert (status, out) == (2, "") and f"{name} cannot be used" in errors
+    assert "install" in errors.lower()
+
+
+@pytest.mark.parametrize(
+    ("vendor", "kind", "causes"),
+    [
+        ("0x10de", "0x030000", {"tensorrt", "cuda", "webgpu"}),
+        ("0x8086", "0x030000", {"webgpu"}),
+        ("0x8086", "0x020000", set()),  # a network card
+        ("0x1234", "0x030000", set()),  # a virtual screen
+    ],
+)
+def test_auto_warns_of_a_gpu_that_it_cannot_use(plug_in, tiny_bundle, caplog, vendor, kind, causes):
+    plug_in(vendor, kind)
+    Captioner(tiny_bundle.folder).close()
+    assert {n for n in ("tensorrt", "cuda", "webgpu") if f"{n} cannot" in caplog.text} == causes
+
+
+def test_cuda_that_falls_to_the_cpu_is_refused_in_silence(monkeypatch, capsys):
+    """The CPU's build ignores the provider's name, as a GPU build does without a driver."""
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Failed to load libcudnn"))
+    with (
+        pytest.warns(UserWarning),
+        pytest.raises(SetupError, match=r"did not start\. Failed to load libcudnn"),
+    ):
+        open_backend("cuda")
+    assert not capsys.readouterr().out
+
+
+def test_doctor_names_an_overwritten_package_and_an_unused_gpu(command, plug_in, monkeypatch):
+    plug_in("0x1002", "0x030000")
+    monkeypatch.setattr(_ort_cuda, "version", lambda name: "1.31.1")
+    status, out, _ = command("doctor")
+    assert status == 2 and "GPU: AMD" in out and "FAULT: no backend can use the GPU" in out
+    assert "--force-reinstall --no-deps onnxruntime-gpu==1.31.1" in out
+
+
+def test_a_device_error_survives_pickling():
+    copy = pickle.loads(pickle.dumps(DeviceError("gone")))
+    assert (copy.code, copy.message) == ("device_lost", "gone")

@@ -1,0 +1,216 @@
+"""Our side of TensorRT and CUDA, against fakes. This proves nothing about the real ones."""
+
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import fake_tensorrt
+import numpy as np
+import pytest
+from fake_cuda import CUresult
+
+from iconcap_edge import Captioner, DeviceError, Search, SetupError
+from iconcap_edge.backends import _engine, _engine_cache
+
+
+@pytest.fixture
+def open_tiny(driver, tiny_bundle):
+    return lambda **options: Captioner(tiny_bundle.folder, **{"backend": "tensorrt"} | options)
+
+
+@pytest.fixture
+def as_rtx(monkeypatch, driver):
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    monkeypatch.setitem(sys.modules, "tensorrt_rtx", fake_tensorrt)
+    monkeypatch.setattr(fake_tensorrt, "__version__", "1.7.1")
+
+
+def engines():
+    return sorted(_engine_cache.engines_folder().glob("*.engine"))
+
+
+def test_the_decoders_known_answers(driver, check_decoder):
+    check_decoder("tensorrt")
+    assert len(fake_tensorrt._built) == 3, "one engine per graph serves every search setting"
+    assert driver._calls.count("cuGraphLaunch") > 100
+    assert max(driver._downloaded) <= 4 * 5 * 32 * 4, "only candidates cross to the host"
+    assert driver._holds_nothing()
+
+
+def test_the_detectors_known_regions(driver, check_detector):
+    check_detector("tensorrt")
+    assert driver._holds_nothing()
+
+
+def test_real_captions(default_bundle, driver, check_default_model):
+    check_default_model("tensorrt", "fp16", images=3)
+
+
+def test_tensorrt_rtx_keeps_its_kernels(as_rtx, driver, check_decoder):
+    driver._capability = (7, 5)
+    check_decoder("tensorrt", ["beam3", "beam5"])
+    kernels = _engine_cache.engines_folder().glob("*.kernels")
+    assert [bytes(_engine_cache.read(file)) for file in kernels] == [b".."] * 3
+
+
+def test_nothing_is_allocated_after_the_first_caption(driver, paper_bundle_fp16, artworks):
+    search = Search(min_tokens=12)
+    with Captioner(paper_bundle_fp16.folder, backend="tensorrt", search=search) as captioner:
+        first = captioner.caption(artworks[0])
+        driver._calls.clear()
+        assert captioner.caption(artworks[0]) == first and first.precision == "fp16"
+        assert not {"cuMemAlloc", "cuMemHostAlloc", "cuStreamBeginCapture"} & set(driver._calls)
+    assert driver._holds_nothing()
+
+
+def test_threads_share_the_stream(driver, paper_bundle, artworks):
+    with (
+        Captioner(paper_bundle.folder, backend="tensorrt") as captioner,
+        ThreadPoolExecutor(3) as pool,
+    ):
+        together = list(pool.map(captioner.caption, artworks[:4]))
+        assert together == [captioner.caption(file) for file in artworks[:4]]
+
+
+def test_layouts_past_the_limit_run_plainly(driver, check_decoder, monkeypatch):
+    monkeypatch.setattr(_engine, "MOST_REPLAYS", 2)
+    check_decoder("tensorrt", ["beam5"])
+    assert driver._calls.count("cuGraphInstantiate") == 4
+
+
+def test_a_failed_recording_costs_only_speed(driver, check_decoder, caplog):
+    driver._failures["cuStreamEndCapture"] = CUresult.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+    check_decoder("tensorrt", ["beam3"])
+    assert "runs without CUDA graphs" in caplog.text and "cuGraphLaunch" not in driver._calls
+
+
+def test_an_engine_is_built_once_for_each_gpu_and_version(driver, open_tiny, monkeypatch):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: open_tiny().close()).result()
+    open_tiny().close()
+    assert len(fake_tensorrt._built) == 1
+    open_tiny(precision="fp32").close()
+    assert [bytes(_engine_cache.read(f)) for f in engines()[0].parent.glob("*.timings")] == [b".."]
+    driver._name = b"Another GPU"
+    open_tiny().close()
+    monkeypatch.setattr(fake_tensorrt, "__version__", "11.4.0")
+    open_tiny().close()
+    assert len(fake_tensorrt._built) == len(engines()) == 4
+
+
+def test_new_weights_get_a_new_engine(driver, tiny_bundle, tmp_path):
+    from iconcap_edge._bundle import seal
+
+    folder = shutil.copytree(tiny_bundle.folder, tmp_path / "copy")
+    Captioner(folder, backend="tensorrt").close()
+    with (folder / "vision.fp16.weights").open("ab") as weights:
+        weights.write(b"\0")
+    seal(folder, tiny_bundle.manifest)
+    Captioner(folder, backend="tensorrt").close()
+    assert len(engines()) == 2
+
+
+@pytest.mark.parametrize("fault", ["cut", "flipped", "foreign"])
+def test_a_bad_engine_is_built_again(open_tiny, fault):
+    open_tiny().close()
+    (file,) = engines()
+    whole = file.read_bytes()
+    if fault == "foreign":
+        _engine_cache.write(file, memoryview(b"whole, but no engine for this machine"))
+    else:
+        file.write_bytes(whole[:-9] if fault == "cut" else whole.replace(b"4", b"5"))
+    open_tiny().close()
+    assert file.read_bytes() == whole and len(fake_tensorrt._built) == 2
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        ("parse_from_file", "In node 7: no importer"),
+        ("add_optimization_profile", "cannot take the shapes"),
+        *(
+            (call, f"{call} failed on demand")
+            for call in (
+                *("build_serialized_network", "deserialize_cuda_engine", "execute_async_v3"),
+                *("create_execution_context", "set_input_shape", "set_tensor_address"),
+            )
+        ),
+        *((call, f"{call} gave") for call in ("cuMemAlloc", "cuMemHostAlloc", "cuStreamCreate")),
+    ],
+)
+def test_each_failure_is_named_and_leaks_nothing(driver, open_tiny, call, cause):
+    fake_tensorrt._failing.add(call)
+    driver._failures[call] = CUresult.CUDA_ERROR_OUT_OF_MEMORY
+    with pytest.raises(SetupError, match=cause):
+        open_tiny()
+    assert driver._holds_nothing()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"), [(np.negative, "is off by"), (lambda x: x * np.nan, "NaN")]
+)
+def test_a_wrong_engine_gives_way_to_the_next_precision(open_tiny, sample, caplog, spoil, cause):
+    fake_tensorrt._spoil["fp16"] = spoil
+    with open_tiny() as captioner:
+        assert captioner.caption(sample).precision == "fp32"
+    assert cause in caplog.text and "Trying fp32" in caplog.text
+    with pytest.raises(SetupError, match=f"fp16 encoder on tensorrt .*{cause}"):
+        open_tiny(precision="fp16")
+
+
+@pytest.mark.parametrize("part", ["trunk", "head", "prefill", "step", "keep"])
+def test_the_check_covers_every_graph(driver, paper_bundle, part):
+    fake_tensorrt._spoil[f".{part}."] = lambda values: values * 0.9
+    with pytest.raises(SetupError, match="for known inputs"):
+        Captioner(paper_bundle.folder, backend="tensorrt")
+    assert driver._holds_nothing()
+
+
+def test_auto_takes_tensorrt_unless_it_fails_its_check(open_tiny, sample, caplog):
+    with open_tiny(backend="auto") as captioner:
+        assert captioner.caption(sample).backend == "tensorrt" and not caplog.text
+    fake_tensorrt._spoil["vision"] = np.negative
+    with open_tiny(backend="auto") as captioner:
+        result = captioner.caption(sample)
+    assert (result.backend, result.precision) == ("cpu", "int8")
+    assert "has a GPU, but runs on cpu" in caplog.text and "fp32 encoder on tensorrt" in caplog.text
+
+
+def test_a_lost_device_has_its_own_error(driver, open_tiny, sample):
+    with open_tiny() as captioner:
+        driver._lost = CUresult.CUDA_ERROR_ILLEGAL_ADDRESS
+        with pytest.raises(DeviceError, match="ILLEGAL_ADDRESS"):
+            list(captioner.caption_many([sample]))
+
+
+def test_a_lost_device_ends_the_command_with_status_3(driver, command, tiny_bundle, pictures):
+    driver._failures["cuGraphLaunch"] = CUresult.CUDA_ERROR_ILLEGAL_ADDRESS
+    status, out, errors = command("caption", pictures, "--model", tiny_bundle.folder)
+    assert status == 3 and "the GPU was lost" in errors and len(out.splitlines()) == 4
+
+
+def test_engines_built_for_other_kiosks_are_used_there(
+    driver, command, paper_bundle_fp16, tmp_path
+):
+    fake_tensorrt._spoil["decoder.fp16"] = np.negative
+    status, out, errors = command(
+        "build", "--model", paper_bundle_fp16.folder, "-o", tmp_path / "out"
+    )
+    assert status == 0 and "8 engine(s)" in out and "Building an engine" in errors
+    shutil.rmtree(_engine_cache.engines_folder())
+    shutil.copytree(tmp_path / "out", _engine_cache.engines_folder())
+    Captioner(paper_bundle_fp16.folder, search=Search(beams=2)).close()
+    assert len(fake_tensorrt._built) == 8
+
+
+def test_verify_and_doctor_name_what_is_wrong(driver, command, tiny_bundle):
+    status, out, _ = command("verify", "--model", tiny_bundle.folder)
+    assert status == 0 and out.count(": ok") == 5 and "cuda: skipped" in out
+    assert command("doctor")[0] == 0
+
+    fake_tensorrt._spoil["fp16"] = np.negative
+    status, out, errors = command("verify", "--model", tiny_bundle.folder)
+    assert status == 2 and "vision.fp16: FAILED" in out and "1 of 5 checks failed" in errors
+    engines()[0].write_bytes(b"cut")
+    status, out, _ = command("doctor")
+    assert status == 2 and "tensorrt: usable, Fake GPU" in out and "is damaged. Delete it" in out
