@@ -18,6 +18,7 @@ from iconcap_edge.backends._cuda import Gpu, host_array
 from iconcap_edge.backends._engine_builder import TensorRt
 
 _log = logging.getLogger("iconcap_edge")
+_Shape = tuple[int, ...]
 _Inputs = Mapping[str, Array | Resident]
 
 
@@ -64,10 +65,10 @@ class Engine:
     ) -> None:
         self._trt, self._gpu, self._engine, self._name = trt, gpu, engine, spec.path.name
         self._records, self._kernels_file = spec.repeats, kernels
-        names = map(engine.get_tensor_name, range(engine.num_io_tensors))
-        self._outputs = [
-            n for n in names if engine.get_tensor_mode(n) == trt.api.TensorIOMode.OUTPUT
-        ]
+        names = list(map(engine.get_tensor_name, range(engine.num_io_tensors)))
+        self._inputs = [n for n in names if engine.get_tensor_mode(n) == trt.api.TensorIOMode.INPUT]
+        self._outputs = [name for name in names if name not in self._inputs]
+        self._most_values: dict[int, dict[str, int]] = {}  # per profile and tensor
         self._replays: dict[Hashable, _Binding] = {}
         self._contexts: dict[int, Any] = {}  # per profile, for runs that are not recorded
         self._buffers: dict[tuple[int, str], tuple[int, int]] = {}  # pinned and device addresses
@@ -85,10 +86,10 @@ class Engine:
             is_first = (
                 key not in self._replays and self._records and len(self._replays) < MOST_REPLAYS
             )
-            binding = self._replays.get(key) or self._bind(inputs, into, own_context=is_first)
-            for name, transfer in binding.uploads.items():
-                transfer.view[...] = inputs[name]
             try:
+                binding = self._replays.get(key) or self._bind(inputs, into, own_context=is_first)
+                for name, transfer in binding.uploads.items():
+                    transfer.view[...] = inputs[name]
                 if binding.recording is None:
                     self._enqueue(binding)
                 else:
@@ -148,7 +149,7 @@ class Engine:
                     raise self._trt.failure(f"fit {name} {shape} into its buffer")
                 device = given.memory.address
             else:
-                pinned, device = self._buffer(profile, name, context, name in inputs, dtype)
+                pinned, device = self._buffer(profile, name, shape, dtype)
                 transfers = binding.uploads if name in inputs else binding.downloads
                 transfers[name] = _Transfer(pinned, device, host_array(pinned, shape, dtype))
             check(context.set_tensor_address(name, device), f"bind {name}")
@@ -169,25 +170,31 @@ class Engine:
         check = self._trt.check
         context = check(self._engine.create_execution_context(self._strategy), "create a context")
         if profile:
-            check(
-                context.set_optimization_profile_async(profile, self._gpu.stream), "switch profile"
-            )
+            with self._trt.raising("switch profiles"):
+                check(context.set_optimization_profile_async(profile, self._gpu.stream), "switch")
         context.set_device_memory(self._scratch, self._scratch_size)
+        if profile not in self._most_values:  # only a context can tell how large outputs get
+            for name in self._inputs:
+                largest = tuple(self._engine.get_tensor_profile_shape(name, profile)[2])
+                check(context.set_input_shape(name, largest), f"give {name} {largest}")
+            names = self._inputs + self._outputs
+            self._most_values[profile] = {n: math.prod(context.get_tensor_shape(n)) for n in names}
         return context
 
     def _buffer(
-        self, profile: int, name: str, context: Any, is_input: bool, dtype: np.dtype[Any]
+        self, profile: int, name: str, shape: _Shape, dtype: np.dtype[Any]
     ) -> tuple[int, int]:
         """Allocated once, for the profile's largest shapes."""
+        most = self._most_values[profile][name]
+        if min(shape) < 0 or math.prod(shape) > most:
+            raise self._trt.failure(f"fit {name} {shape} into its buffer")
         if (profile, name) not in self._buffers:
-            if is_input:
-                largest = self._engine.get_tensor_profile_shape(name, profile)[2]
-                size = math.prod(largest) * dtype.itemsize
-            elif (size := context.get_max_output_size(name)) < 0:
-                raise self._trt.failure(f"tell the size of {name}")
-            device = self._gpu.allocate(size)
+            device = self._gpu.allocate(most * dtype.itemsize)
             try:
-                self._buffers[profile, name] = self._gpu.allocate_pinned(size), device
+                self._buffers[profile, name] = (
+                    self._gpu.allocate_pinned(most * dtype.itemsize),
+                    device,
+                )
             except BackendError:
                 self._gpu.free(device)
                 raise

@@ -5,12 +5,14 @@ import importlib
 import logging
 import platform
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from iconcap_edge._errors import BackendError
 from iconcap_edge._progress import progress
 from iconcap_edge.backends import _engine_cache
-from iconcap_edge.backends._contract import GraphSpec, Profile
+from iconcap_edge.backends._contract import GPU_PRECISIONS, GraphSpec, Profile
 from iconcap_edge.backends._cuda import Gpu
 
 T = TypeVar("T")
@@ -53,6 +55,14 @@ class TensorRt:
             raise self.failure(action)
         return result
 
+    @contextmanager
+    def raising(self, action: str) -> Iterator[None]:
+        """For the few calls whose bindings raise instead."""
+        try:
+            yield
+        except (RuntimeError, TypeError) as error:  # TypeError: a constructor's null pointer
+            raise self.failure(action, *self.logger.errors, str(error)) from error
+
     def failure(self, action: str, *causes: str) -> BackendError:
         said = [*causes] or [*self.logger.errors] or ["it gave no cause"]
         self.logger.errors.clear()
@@ -81,7 +91,9 @@ class EngineBuilder:
 
     def __init__(self, trt: TensorRt, gpu: Gpu | None) -> None:
         self._trt = trt
-        self._is_turing = gpu is not None and gpu.capability == _TURING
+        self._is_turing = trt.is_rtx and gpu is not None and gpu.capability == _TURING
+        # For Turing, TensorRT-RTX has no matrix product in FP32.
+        self.precisions = GPU_PRECISIONS[:1] if self._is_turing else GPU_PRECISIONS
         if trt.is_rtx:  # its engines are finished on the GPU that loads them
             suits = "Turing" if self._is_turing else "Ampere and later"
         else:
@@ -98,7 +110,8 @@ class EngineBuilder:
         trt, api, name = self._trt, self._trt.api, spec.path.name
         trt.logger.errors.clear()
         with progress(f"Building an engine for {name}", 1) as advance:
-            builder = api.Builder(trt.logger)
+            with trt.raising("start its builder"):
+                builder = api.Builder(trt.logger)
             flags = 1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
             network = trt.check(builder.create_network(flags), "create a network")
             parser = api.OnnxParser(network, trt.logger)  # it holds the weights until the build
@@ -136,7 +149,8 @@ class EngineBuilder:
                 spans[tensor.get_dimension_name(axis)] if size < 0 else (size,) * 3
                 for axis, size in enumerate(tensor.shape)
             ]
-            profile.set_shape(tensor.name, *zip(*sizes, strict=True))
+            with self._trt.raising(f"take the shapes of {tensor.name}"):
+                profile.set_shape(tensor.name, *zip(*sizes, strict=True))
         return profile
 
     def _attach_timings(self, config: Any) -> Any:

@@ -15,6 +15,7 @@ from iconcap_edge.backends._ort_device import DeviceBackend
 
 _log = logging.getLogger("iconcap_edge")
 _PROVIDER = "CUDAExecutionProvider"
+_OLDEST = (1, 30)  # before it, a CUDA graph could read freed host memory (onnxruntime PR 32121)
 
 
 def overwritten_package() -> str | None:
@@ -37,6 +38,9 @@ class CudaBackend(DeviceBackend):
     description = f"CUDA device 0 with ONNX Runtime {onnxruntime.__version__}"
 
     def __init__(self, threads: int | None) -> None:
+        if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < _OLDEST:
+            need = "ONNX Runtime 1.30 or later, and so Python 3.11 or later"
+            raise BackendError("backend_unavailable", f"cuda cannot be used: it needs {need}")
         if _PROVIDER not in onnxruntime.get_available_providers():
             cause = overwritten_package() or (
                 "it needs an NVIDIA GPU and ONNX Runtime's CUDA build. After all else, run: "

@@ -1,5 +1,7 @@
 """ONNX Runtime on a GPU, through IO binding. The `cuda` and `webgpu` backends both run this."""
 
+import ctypes
+import functools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
@@ -26,11 +28,18 @@ T = TypeVar("T")
 
 # The CUDA errors after which a process cannot use its GPU again, and WebGPU's words for that.
 _LOST = re.compile(
-    r"device (is |was )?lost|CUDA failure (46|100|214|220|700|702|709|710|71[4-9]|999)\b"
-    r"|cudaError(IllegalAddress|LaunchFailure|LaunchTimeout|ECCUncorrectable|Unknown)",
+    r"device (is |was )?lost|CUDA failure (46|100|214|22[06]|70[029]|71[04-9]|721|810|911|999)\b"
+    r"|cudaError(Illegal|Launch(Failure|Timeout)|ECCUncorrectable|Misaligned|Assert|Unknown)",
     re.IGNORECASE,
 )
 _NO_REPLAY = -1  # as a gpu_graph_id
+
+
+@functools.cache
+def _thread(backend: str) -> ThreadPoolExecutor:
+    """One for the process: a CUDA graph belongs to the thread that recorded it, and no other may
+    use the GPU meanwhile. WebGPU too takes one call at a time."""
+    return ThreadPoolExecutor(1, thread_name_prefix=backend)
 
 
 class DeviceBackend(ABC):
@@ -44,8 +53,7 @@ class DeviceBackend(ABC):
 
     def __init__(self, threads: int | None) -> None:
         self._threads = threads
-        # CUDA graphs belong to the thread that recorded them, and WebGPU takes one call at a time.
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix=self.name)
+        self.is_lost = False
         self.left_to_cpu: set[str] = set()
 
     @abstractmethod
@@ -68,16 +76,17 @@ class DeviceBackend(ABC):
         value = self.call("allocate memory", lambda: self.upload(np.zeros(elements, dtype)))
         return _DeviceMemory(self, value, np.dtype(dtype))
 
-    def close(self) -> None:
-        self._thread.shutdown()
+    def close(self) -> None:  # noqa: B027
+        """The device and its thread belong to the process."""
 
     def call(self, action: str, work: Callable[[], T]) -> T:
         try:
-            return self._thread.submit(work).result()
+            return _thread(self.name).submit(work).result()
         except IconcapError:
             raise
         except Exception as error:  # ONNX Runtime's exceptions have no narrower base
             if _LOST.search(str(error)):
+                self.is_lost = True
                 raise DeviceError(f"the {self.name} device was lost: {error}") from error
             raise BackendError("backend_failed", f"{self.name} cannot {action}: {error}") from error
 
@@ -128,6 +137,10 @@ class _DeviceSession:
 
     def close(self) -> None:
         def release() -> None:
+            if self._backend.is_lost:
+                # Freeing CUDA graphs would now abort the process (onnxruntime PR 32081), so they
+                # are leaked, even past the interpreter's exit.
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._session))
             self._replays.clear()
             self._session = None
 

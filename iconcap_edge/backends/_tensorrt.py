@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from iconcap_edge._errors import BackendError, SetupError
-from iconcap_edge._manifest import Precision
-from iconcap_edge.backends._contract import GPU_PRECISIONS, GraphSpec
+from iconcap_edge.backends._contract import GraphSpec
 from iconcap_edge.backends._cuda import Gpu
 from iconcap_edge.backends._engine import DeviceMemory, Engine
 from iconcap_edge.backends._engine_builder import INSTALL, EngineBuilder, TensorRt
@@ -26,7 +25,6 @@ def open_gpu() -> Gpu:
 class TensorRtBackend:
     name = "tensorrt"
     device = "gpu"
-    precisions: tuple[Precision, ...] = GPU_PRECISIONS
     scatters_in_place = False  # NVIDIA does not promise it
     is_software = False
 
@@ -36,13 +34,11 @@ class TensorRtBackend:
         with ExitStack() as on_failure:
             on_failure.callback(self._gpu.close)
             self._trt = TensorRt()
-            with self._gpu.current():
-                try:
-                    self._runtime: Any = self._trt.api.Runtime(self._trt.logger)
-                except TypeError as error:  # what its bindings make of a null pointer
-                    raise self._trt.failure("start with this driver") from error
+            with self._gpu.current(), self._trt.raising("start with this driver"):
+                self._runtime: Any = self._trt.api.Runtime(self._trt.logger)
             on_failure.pop_all()
         self.builder = EngineBuilder(self._trt, self._gpu)
+        self.precisions = self.builder.precisions
         self.description = f"{self._gpu.name} with {self._trt.version}"
 
     def load(self, spec: GraphSpec) -> Engine:
@@ -51,11 +47,12 @@ class TensorRtBackend:
                 plan = self.builder.engine(spec)
                 engine = self._runtime.deserialize_cuda_engine(plan)
                 if engine is None:  # whole, and yet not for this machine
-                    self._gpu.synchronise()
                     plan = self.builder.engine(spec, refused=plan)
                     engine = self._runtime.deserialize_cuda_engine(plan)
             except SetupError as error:  # "auto" may go on without this backend
                 raise BackendError(error.code, error.message) from error
+            finally:
+                self._gpu.synchronise()  # it tells if the cause is a lost GPU
             self._trt.check(engine, f"load the engine of {spec.path.name}")
             kernels = engine_file(spec, self.builder.target).with_suffix(".kernels")
             return Engine(self._trt, self._gpu, engine, spec, kernels)

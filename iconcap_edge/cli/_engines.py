@@ -61,7 +61,7 @@ def _plan(bundle: Bundle, precision: str, backend: Backend | None) -> list[Graph
     """What a kiosk will load. With a backend, that is built and checked on the way."""
     planner = Planner()
     for stage in model_stages(bundle):
-        wanted = choose_graphs(bundle, stage.files, planner, precision)
+        wanted = choose_graphs(bundle, stage.files, backend or planner, precision)
         count = 1
         if backend:
             with closing(open_stage(wanted, backend, stage.make)) as opened:

@@ -84,6 +84,8 @@ class IOptimizationProfile:
 
     def set_shape(self, input, min, opt, max):
         assert all(a <= b <= c for a, b, c in zip(min, opt, max, strict=True))
+        if "set_shape" in _failing:
+            raise RuntimeError("Shape provided for min is inconsistent with other shapes.")
         self._shapes[input] = min, opt, max
 
 
@@ -233,6 +235,8 @@ class IExecutionContext:
         self._scratch, self._has_run = None, False
 
     def set_optimization_profile_async(self, profile_index, stream_handle):
+        if "set_optimization_profile_async" in _failing:
+            raise RuntimeError("Error in set optimization profile async.")
         self._profile = profile_index
         return True
 
@@ -247,10 +251,6 @@ class IExecutionContext:
 
     def get_tensor_shape(self, name):
         return self._shapes.get(name) or self._engine._output_shape(name, self._shapes)
-
-    def get_max_output_size(self, name):
-        largest = {k: v[2] for k, v in self._engine._profiles[self._profile].items()}
-        return self._engine._bytes(name, self._engine._output_shape(name, largest))
 
     def set_tensor_address(self, name, memory):
         self._addresses[name] = memory

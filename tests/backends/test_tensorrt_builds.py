@@ -3,6 +3,7 @@
 import enum
 import inspect
 import re
+from types import SimpleNamespace
 
 import fake_cuda
 import fake_tensorrt
@@ -64,6 +65,14 @@ def test_every_graph_builds_with_its_inputs_outputs_and_profiles(request, trt, m
                 wanted = [spans.get(d.dim_param, [d.dim_value]) for d in types[name].shape.dim]
                 assert list(zip(least, most, strict=True)) == [(s[0], s[-1]) for s in wanted]
     assert len(list(_engine_cache.engines_folder().glob("*.engine"))) == len(planner.specs) > 0
+
+
+def test_fp16_builds_for_turing(trt, tiny_bundle):
+    builder, planner = EngineBuilder(trt, SimpleNamespace(capability=(7, 5))), Planner()
+    (stage,) = model_stages(tiny_bundle)
+    (files,) = (graph for graph in stage.files.graphs if graph.precision in builder.precisions)
+    stage.make(files, planner)
+    assert builder.engine(planner.specs[0]) != EngineBuilder(trt, None).engine(planner.specs[0])
 
 
 def test_a_parser_error_reaches_the_user(trt, tmp_path):

@@ -47,10 +47,23 @@ def test_real_captions(default_bundle, driver, check_default_model):
 
 
 def test_tensorrt_rtx_keeps_its_kernels(as_rtx, driver, check_decoder):
-    driver._capability = (7, 5)
     check_decoder("tensorrt", ["beam3", "beam5"])
     kernels = _engine_cache.engines_folder().glob("*.kernels")
     assert [bytes(_engine_cache.read(file)) for file in kernels] == [b".."] * 3
+
+
+def test_tensorrt_rtx_offers_only_fp16_on_turing(as_rtx, driver, open_tiny):
+    driver._capability = (7, 5)
+    open_tiny().close()
+    with pytest.raises(SetupError, match="no 'fp32' graph for the tensorrt backend; it has fp16"):
+        open_tiny(precision="fp32")
+
+
+def test_a_profile_that_cannot_be_chosen_is_named(driver, check_detector):
+    fake_tensorrt._failing.add("set_optimization_profile_async")
+    with pytest.raises(SetupError, match="cannot switch profiles"):
+        check_detector("tensorrt")
+    assert driver._holds_nothing()
 
 
 def test_nothing_is_allocated_after_the_first_caption(driver, paper_bundle_fp16, artworks):
@@ -127,6 +140,7 @@ def test_a_bad_engine_is_built_again(open_tiny, fault):
     ("call", "cause"),
     [
         ("parse_from_file", "In node 7: no importer"),
+        ("set_shape", "cannot take the shapes of pixel_values: Shape provided"),
         ("add_optimization_profile", "cannot take the shapes"),
         *(
             (call, f"{call} failed on demand")

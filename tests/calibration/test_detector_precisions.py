@@ -1,5 +1,6 @@
 import pytest
 
+from iconcap_calibration import _int8_convolutions
 from iconcap_calibration._calibrate import calibrate
 from iconcap_edge import Captioner, SetupError
 from iconcap_edge._bundle import Bundle
@@ -15,7 +16,9 @@ def test_fp16_passes_the_gate_for_both_stages(cli, paper_bundle, artworks, tmp_p
         assert captioner.caption(artworks[0]).precision == "fp16"
 
 
-def test_int8_of_a_network_of_noise_is_refused(detector_bundle, artworks, tmp_path):
+def test_the_gate_refuses_coarse_weights(detector_bundle, artworks, tmp_path, monkeypatch):
+    steps = _int8_convolutions.column_steps
+    monkeypatch.setattr(_int8_convolutions, "column_steps", lambda matrix: 30 * steps(matrix))
     with pytest.raises(SetupError, match=r"int8 detector has a mean overlap of 0\.\d+"):
         calibrate(detector_bundle, artworks[:8], ["int8"], 0, tmp_path / "out")
     assert list(tmp_path.iterdir()) == []
