@@ -6,6 +6,8 @@ The names in `__all__` are the public interface. Everything else is private and 
 from iconcap_edge._captioner import Captioner
 from iconcap_edge._errors import DeviceError, IconcapError, InputError, SetupError
 from iconcap_edge._results import Caption, Subject
+from iconcap_edge._scorer import Scorer
+from iconcap_edge._scores import Score, Scores
 from iconcap_edge._search import Search
 
 __version__ = "0.1.0"
@@ -15,6 +17,9 @@ __all__ = [
     "DeviceError",
     "IconcapError",
     "InputError",
+    "Score",
+    "Scorer",
+    "Scores",
     "Search",
     "SetupError",
     "Subject",

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from iconcap_edge._checksum import sha256_of
 from iconcap_edge._errors import SetupError
-from iconcap_edge._manifest import FORMAT, FileRecord, Manifest
+from iconcap_edge._manifest import FORMAT, FileRecord, Manifest, TextStage
 
 MANIFEST = "manifest.json"
 
@@ -81,17 +81,30 @@ def file_sha256(path: Path) -> str:
         return sha256_of(file)
 
 
-def seal(folder: Path, manifest: Manifest) -> Bundle:
+def seal(folder: Path, manifest: Manifest, unpinned: Collection[str] = ()) -> Bundle:
     """Write the manifest for the files in `folder`. The revision follows from the contents."""
     files = {
         name: FileRecord(size=(folder / name).stat().st_size, sha256=file_sha256(folder / name))
         for name in sorted(manifest.names())
     }
+    for name in unpinned:
+        files[name].sha256 = ""
     manifest = manifest.model_copy(update={"files": files})
     contents = manifest.model_dump_json(exclude={"name", "revision"})
     manifest.revision = hashlib.sha256(contents.encode()).hexdigest()[:12]
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
     return Bundle(folder, manifest)
+
+
+def forget_recipes(folder: Path, manifest: Manifest) -> None:
+    """For a draft that will never ship without its weights."""
+    for recipe in manifest.recipes().values():
+        (folder / recipe).unlink()
+    for stage in manifest.graph_stages():
+        for graph in stage.graphs:
+            graph.recipe = None
+    if isinstance(manifest.head, TextStage):
+        manifest.head.table_recipe = None
 
 
 @contextmanager

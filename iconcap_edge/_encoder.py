@@ -1,4 +1,4 @@
-"""The vision stage of the default model: pictures to embeddings."""
+"""The vision stage of the default model and of scorers: pictures to embeddings."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._errors import SetupError
-from iconcap_edge._images import ImageInput, read_picture
+from iconcap_edge._images import WHOLE, ImageInput, read_picture
 from iconcap_edge._manifest import EncoderStage, GraphFiles, Preprocessing
 from iconcap_edge._sources import Prepared, Stream
 from iconcap_edge._stage import Stage, Tolerances, choose_graphs, open_stage, relative_error
@@ -20,15 +20,28 @@ PART = "encoder"
 INPUT = "pixel_values"  # (batch, 3, size, size) float32
 OUTPUT = "embedding"  # (batch, width) float32
 BATCH_SIZE = 4
+_CLIP_BATCH_SIZE = 16  # its images have a quarter of the tokens
 
 
 def prepare(item: ImageInput | Stream, settings: Preprocessing) -> Prepared:
     # Decoders shrink with a box filter. Leaving the last halving to the model's own filter keeps
-    # the result close to a resize of the full picture.
-    picture = read_picture(item, min_side=2 * settings.size)
+    # the result close to a resize of the full picture. CLIPScore's recipe is followed exactly.
+    size, crops = settings.size, settings.fit == "crop"
+    picture = read_picture(item, min_side=WHOLE if crops else 2 * size)
+    box = _middle(picture.image.size, size) if crops else None
     resample = Image.Resampling[settings.resample.upper()]
-    pixels = np.asarray(picture.image.resize((settings.size, settings.size), resample))
+    pixels = np.asarray(picture.image.resize((size, size), resample, box))
     return Prepared(pixels, picture.source, picture.sha256)
+
+
+def _middle(sides: tuple[int, int], size: int) -> tuple[float, float, float, float]:
+    """The part of a picture that is left by torchvision's Resize and then its CenterCrop."""
+    spans = []
+    for side in sides:
+        scaled = int(size * side / min(sides))
+        start = round((scaled - size) / 2)
+        spans.append((start * side / scaled, (start + size) * side / scaled))
+    return spans[0][0], spans[1][0], spans[0][1], spans[1][1]
 
 
 def pixel_values(batch: Sequence[Array], settings: Preprocessing) -> Array:
@@ -46,7 +59,7 @@ def unit(vectors: Array) -> Array:
 
 def encoder_stage(bundle: Bundle) -> EncoderStage:
     if not isinstance(bundle.manifest.vision, EncoderStage):
-        raise SetupError("incomplete_bundle", f"{bundle.folder} has no SigLIP encoder")
+        raise SetupError("incomplete_bundle", f"{bundle.folder} has no image encoder")
     return bundle.manifest.vision
 
 
@@ -61,7 +74,8 @@ class Encoder(Stage):
     def __init__(self, bundle: Bundle, files: GraphFiles, backend: Backend) -> None:
         super().__init__(bundle, files, backend)
         self._settings = encoder_stage(bundle).preprocessing
-        self._graph = self._load(PART, [{"batch": Span(1, 1, BATCH_SIZE)}], repeats=True)
+        self.batch_size = _CLIP_BATCH_SIZE if encoder_stage(bundle).kind == "clip" else BATCH_SIZE
+        self._graph = self._load(PART, [{"batch": Span(1, 1, self.batch_size)}], repeats=True)
 
     def prepare(self, item: ImageInput | Stream) -> Prepared:
         return prepare(item, self._settings)

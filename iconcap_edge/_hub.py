@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import huggingface_hub
 import numpy as np
@@ -17,37 +17,53 @@ from iconcap_edge._errors import SetupError
 from iconcap_edge._progress import progress
 from iconcap_edge._weights import Array
 
-_FILE = "model.safetensors"
 _DTYPES = {"F32": "<f4", "F16": "<f2"}
 _MAX_HEADER_BYTES = 1 << 24
 _ATTEMPTS = 3
 
 
-def fetch_tensors(
-    repo: str, revision: str | None, shapes: Mapping[str, tuple[int, ...]], partial: Path
-) -> Callable[[str], Array]:
-    """Download the span of the checkpoint that holds `shapes`, and give a reader for it.
+class Repository(NamedTuple):
+    name: str
+    revision: str | None
 
-    The span goes to `partial`. What a cut download left there is kept and continued.
-    """
-    url = huggingface_hub.hf_hub_url(repo, _FILE, revision=revision)
-    table, data_start = _read_table(url)
+    def fetch_tensors(
+        self, file: str, shapes: Mapping[str, tuple[int, ...]], partial: Path
+    ) -> Callable[[str], Array]:
+        """Download the span of the checkpoint that holds `shapes`, and give a reader for it.
+
+        The span goes to `partial`. What a cut download left there is kept and continued.
+        """
+        url = self._url(file)
+        table, data_start = _read_table(url)
+        require_tensors(table, shapes, url)
+        first = min(table[name]["data_offsets"][0] for name in shapes)
+        last = max(table[name]["data_offsets"][1] for name in shapes)
+        _download(url, data_start + first, data_start + last, partial, f"Fetching {self.name}")
+
+        def read(name: str) -> Array:
+            entry = table[name]
+            offset, count = entry["data_offsets"][0] - first, int(np.prod(entry["shape"]))
+            values = np.fromfile(partial, _DTYPES[entry["dtype"]], count, offset=offset)
+            return values.reshape(entry["shape"])
+
+        return read
+
+    def fetch_file(self, file: str, size: int, target: Path) -> None:
+        _download(self._url(file), 0, size, target, f"Fetching {file}")
+
+    def _url(self, file: str) -> str:
+        return huggingface_hub.hf_hub_url(self.name, file, revision=self.revision)
+
+
+def require_tensors(
+    table: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]], source: str
+) -> None:
+    """`table` is a safetensors header."""
     for name, shape in shapes.items():
         entry = table.get(name)
         if not entry or tuple(entry["shape"]) != shape or entry["dtype"] not in _DTYPES:
             fault = f"it has no float tensor {name} of shape {shape}"
-            raise SetupError("wrong_weights", f"{url} is not the expected checkpoint: {fault}")
-    first = min(table[name]["data_offsets"][0] for name in shapes)
-    last = max(table[name]["data_offsets"][1] for name in shapes)
-    _download(url, data_start + first, data_start + last, partial, f"Fetching {repo}")
-
-    def read(name: str) -> Array:
-        entry = table[name]
-        offset, count = entry["data_offsets"][0] - first, int(np.prod(entry["shape"]))
-        values = np.fromfile(partial, _DTYPES[entry["dtype"]], count, offset=offset)
-        return values.reshape(entry["shape"])
-
-    return read
+            raise SetupError("wrong_weights", f"{source} is not the expected checkpoint: {fault}")
 
 
 def is_offline() -> bool:

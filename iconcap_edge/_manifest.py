@@ -15,7 +15,7 @@ FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]  # no way out of the fo
 
 class FileRecord(BaseModel):
     size: int
-    sha256: str
+    sha256: str  # empty for weights that a built-in model knows only by name and shape
 
 
 class GraphFiles(BaseModel):
@@ -41,18 +41,20 @@ class GraphStage(BaseModel):
 
 
 class Preprocessing(BaseModel):
-    """Squash to a square of `size`, then (value / 255 - mean) / std per channel."""
+    """To a square of `size`, then (value / 255 - mean) / std per channel."""
 
     size: PositiveInt
+    fit: Literal["squash", "crop"] = "squash"  # crop: scale the short side, and take the middle
     resample: Literal["bilinear", "bicubic"]
     mean: tuple[float, float, float]
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 
 
 class EncoderStage(GraphStage):
-    kind: Literal["siglip"] = "siglip"
+    kind: Literal["siglip", "clip"] = "siglip"
     checkpoint: str  # the hub name or folder that it was exported from
     checkpoint_revision: str | None = None
+    checkpoint_file: FileName = "model.safetensors"
     preprocessing: Preprocessing
 
 
@@ -160,6 +162,26 @@ class DecoderHead(GraphStage):
         return [*super().names(), self.word_pieces, self.vocabulary, *texts]
 
 
+class TextStage(GraphStage):
+    """A scorer's text tower."""
+
+    kind: Literal["text"] = "text"
+    tokenizer: FileName
+    fetched: FileName | None = None  # a file too large to ship, which comes from the checkpoint
+    table: FileName  # the tokens' vectors, as rows of `width` FP32 values
+    table_recipe: FileName | None = None
+    width: PositiveInt
+    window: int = Field(ge=3)
+    start: int | None = None
+    end: int
+    padding: int = 0
+    fills_window: bool = False  # as SigLIP, which reads its last place
+    mends_text: bool = False  # as CLIP, with ftfy
+
+    def names(self) -> list[str]:
+        return [*super().names(), self.tokenizer, self.table, *filter(None, [self.table_recipe])]
+
+
 class Credit(BaseModel):
     what: str
     source: str
@@ -170,14 +192,24 @@ class Manifest(BaseModel):
     format: int = FORMAT
     name: str
     revision: str = ""
+    template: str = ""  # the revision that it shipped with, if assembly had to add its checksums
     vision: Annotated[EncoderStage | DetectorStage, Field(discriminator="kind")] | None = None
-    head: Annotated[SubjectHead | DecoderHead, Field(discriminator="kind")] | None = None
+    head: Annotated[SubjectHead | DecoderHead | TextStage, Field(discriminator="kind")] | None = (
+        None
+    )
     credits: list[Credit] = []
     files: dict[FileName, FileRecord] = {}
 
     def names(self) -> list[str]:
         """Every file that a stage refers to."""
         return [name for stage in (self.vision, self.head) if stage for name in stage.names()]
+
+    def recipes(self) -> dict[str, str]:
+        """For each weight file that can be made from the checkpoint, its recipe."""
+        found = {g.weights: g.recipe for stage in self.graph_stages() for g in stage.graphs}
+        if isinstance(self.head, TextStage):
+            found[self.head.table] = self.head.table_recipe
+        return {weights: recipe for weights, recipe in found.items() if recipe}
 
     def graph_stages(self) -> list[GraphStage]:
         return [stage for stage in (self.vision, self.head) if isinstance(stage, GraphStage)]

@@ -9,9 +9,24 @@ from iconcap_edge._bundle import Bundle
 from iconcap_edge._decoder import Decoder
 from iconcap_edge._detector import Detector
 from iconcap_edge._encoder import Encoder
-from iconcap_edge._manifest import DecoderHead, EncoderStage, GraphFiles, GraphStage, Precision
+from iconcap_edge._manifest import (
+    DecoderHead,
+    DetectorStage,
+    EncoderStage,
+    GraphFiles,
+    GraphStage,
+    Precision,
+    TextStage,
+)
 from iconcap_edge._stage import Stage
+from iconcap_edge._text_encoder import TextEncoder
 from iconcap_edge.backends._contract import GPU_PRECISIONS, Backend, GraphSpec
+
+_KINDS: dict[type, Callable[[Bundle, GraphFiles, Backend], Stage]] = {
+    EncoderStage: Encoder,
+    DetectorStage: Detector,
+    TextStage: TextEncoder,
+}
 
 
 class ModelStage(NamedTuple):
@@ -23,7 +38,7 @@ def model_stages(bundle: Bundle) -> list[ModelStage]:
     def of(stage: GraphStage) -> ModelStage:
         if isinstance(stage, DecoderHead):
             return ModelStage(stage, lambda files, on: Decoder(bundle, files, on, stage.search))
-        kind = Encoder if isinstance(stage, EncoderStage) else Detector
+        kind = _KINDS[type(stage)]
         return ModelStage(stage, lambda files, on: kind(bundle, files, on))
 
     return [of(stage) for stage in bundle.manifest.graph_stages()]

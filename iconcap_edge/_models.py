@@ -11,11 +11,8 @@ from pathlib import Path
 import platformdirs
 
 from iconcap_edge._bundle import MANIFEST, Bundle, new_folder
-from iconcap_edge._encoder import encoder_stage
 from iconcap_edge._errors import SetupError
 from iconcap_edge._files import locked
-from iconcap_edge._progress import track
-from iconcap_edge._weights import Recipe
 
 _log = logging.getLogger("iconcap_edge")
 
@@ -111,7 +108,7 @@ def state(name: str) -> str:
     megabytes = sum(record.size for record in manifest.files.values()) / 1e6
     line = f"revision {manifest.revision}; {precisions}; {megabytes:.0f} MB in {folder}"
     is_built_in = name in built_in_names()
-    if is_built_in and shipped(name).manifest.revision != manifest.revision:
+    if is_built_in and shipped(name).manifest.revision != (manifest.template or manifest.revision):
         line += f"; `models pull {name}` replaces it with this release's"
     return line
 
@@ -122,34 +119,19 @@ def _revision_if_whole(folder: Path) -> str | None:
         bundle.check()
     except SetupError:
         return None
-    return bundle.manifest.revision
+    return bundle.manifest.template or bundle.manifest.revision
 
 
 def _assemble(source: Bundle, target: Path, offline: bool) -> None:
     from iconcap_edge import _hub
+    from iconcap_edge._assembly import assemble
 
-    manifest, vision = source.manifest, encoder_stage(source)
     if offline or _hub.is_offline():
+        name = source.manifest.name
         raise SetupError(
             "offline",
-            f"{manifest.name} is not on this machine, and offline mode forbids fetching it. On "
-            f"another machine run `iconcap-edge models pull {manifest.name} -o DIR`, then copy "
-            f"DIR to {target.with_name(manifest.name)} or pass it as the model",
+            f"{name} is not on this machine, and offline mode forbids fetching it. On another "
+            f"machine run `iconcap-edge models pull {name} -o DIR`, then copy DIR to "
+            f"{target.with_name(name)} or pass it as the model",
         )
-    recipes = {g.weights: Recipe.load(source.file(g.recipe)) for g in vision.graphs if g.recipe}
-    steps = [(file, name) for file, recipe in recipes.items() for name in recipe.steps]
-    shapes = {k: v for file, name in steps for k, v in recipes[file].steps[name].sources.items()}
-    partial = target.with_name(f".{manifest.name}-{manifest.revision}.partial")
-    read = _hub.fetch_tensors(vision.checkpoint, vision.checkpoint_revision, shapes, partial)
-
-    with new_folder(target) as draft:
-        source.copy_files([name for name in manifest.files if name not in recipes], draft)
-        shutil.copyfile(source.folder / MANIFEST, draft / MANIFEST)
-        for file, name in track(steps, f"Assembling {manifest.name}"):
-            with (draft / file).open("ab") as weights:
-                weights.write(bytes(recipes[file].steps[name].offset - weights.tell()))
-                weights.write(recipes[file].make(name, read).data)
-        partial.unlink()
-        if not _revision_if_whole(draft):
-            fault = f"the weights fetched from {vision.checkpoint} do not match their checksums"
-            raise SetupError("wrong_weights", f"{fault}; they were discarded, so try again")
+    assemble(source, target)

@@ -2,24 +2,13 @@
 
 import itertools
 import math
-import re
-from dataclasses import dataclass
 
+from iconcap_edge._known_texts import KnownTexts, Phrase
 from iconcap_edge._policy import Policy
 from iconcap_edge._results import Description, Subject
 from iconcap_edge._search import Beam
-from iconcap_edge._texts import catalogue_text
 from iconcap_edge._vocabulary import Vocabulary, uri
 from iconcap_edge._word_pieces import COMMA, WordPieces
-
-_NOT_A_LETTER = re.compile(r"\W+")
-
-
-@dataclass(frozen=True)
-class _Phrase:
-    start: int  # in the caption's tokens
-    stop: int
-    notation: str | None
 
 
 class PhraseReader:
@@ -36,15 +25,10 @@ class PhraseReader:
         self._pieces, self._vocabulary, self._policy = pieces, vocabulary, policy
         self._threshold, self._whole_texts = threshold, whole_texts
         entries = vocabulary.entries
-        texts = [(_letters(entry["catalogue"]), n) for n, entry in entries.items()]
+        texts = [(entry["catalogue"], notation) for notation, entry in entries.items()]
         # The short name of a blocked subject is filtered too, unless it is another's whole text.
-        texts += [
-            (_letters(e["wall"]["en"]), n) for n, e in entries.items() if not policy.allows(n)
-        ]
-        texts += [(letters.lower(), notation) for letters, notation in texts]
-        self._notations = dict(reversed(texts))  # of notations that share a text, the first
-        self._notations.pop("", None)
-        self._longest = max(map(len, self._notations), default=0)
+        texts += [(e["wall"]["en"], n) for n, e in entries.items() if not policy.allows(n)]
+        self._known = KnownTexts(texts)
 
     def describe(self, beam: Beam) -> Description:
         subjects: dict[str, Subject] = {}
@@ -70,28 +54,13 @@ class PhraseReader:
             token_ids=beam.tokens,
         )
 
-    def _phrases(self, tokens: tuple[int, ...]) -> list[_Phrase]:
-        """Texts hold commas, so join the pieces between commas into the fewest, fullest texts."""
+    def _phrases(self, tokens: tuple[int, ...]) -> list[Phrase]:
         cuts = [-1, *(at for at, token in enumerate(tokens) if token == COMMA), len(tokens)]
         spans = [(before + 1, after) for before, after in itertools.pairwise(cuts)]
-        keys = [_letters(catalogue_text(self._pieces.text(tokens[a:b]))) for a, b in spans]
-        # From each piece on: (pieces left without a notation, phrases), and those phrases.
-        best: dict[int, tuple[tuple[int, int], list[_Phrase]]] = {len(spans): ((0, 0), [])}
-        for first in reversed(range(len(spans))):
-            options, key = [], ""
-            for last in range(first, len(spans)):
-                key += keys[last]
-                notation = self._notations.get(key) if keys[first] else None
-                if notation or last == first:
-                    (unknown, count), rest = best[last + 1]
-                    phrase = _Phrase(spans[first][0], spans[last][1], notation)
-                    options.append(((unknown + (not notation), count + 1), [phrase, *rest]))
-                if len(key) > self._longest:
-                    break
-            best[first] = min(reversed(options), key=lambda option: option[0])
-        return best[0][1]
+        joined = self._known.join([self._pieces.text(tokens[a:b]) for a, b in spans])
+        return [Phrase(spans[p.start][0], spans[p.stop - 1][1], p.notation) for p in joined]
 
-    def _as_written(self, beam: Beam, phrase: _Phrase) -> str:
+    def _as_written(self, beam: Beam, phrase: Phrase) -> str:
         text = self._pieces.text(beam.tokens[phrase.start : phrase.stop])
         if phrase.notation:  # word pieces lose the spacing, which a known text gives back
             known = self._vocabulary.entries[phrase.notation]["catalogue"]
@@ -113,11 +82,6 @@ class PhraseReader:
             accepted=confidence >= self._threshold,
             uri=uri(notation),
         )
-
-
-def _letters(text: str) -> str:
-    """Data sets were cleaned in different ways, so spaces and punctuation do not count."""
-    return _NOT_A_LETTER.sub("", text)
 
 
 def _confidence(subject: Subject) -> float:

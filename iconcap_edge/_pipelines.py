@@ -13,7 +13,7 @@ from iconcap_edge._detector import open_detector
 from iconcap_edge._encoder import Encoder, open_encoder
 from iconcap_edge._errors import InputError, SetupError
 from iconcap_edge._images import ImageInput, looks_like_image
-from iconcap_edge._manifest import DecoderHead, DetectorStage, SubjectHead
+from iconcap_edge._manifest import DecoderHead, DetectorStage, SubjectHead, TextStage
 from iconcap_edge._policy import Policy
 from iconcap_edge._regions import Regions, is_region_file, read_input
 from iconcap_edge._results import Description
@@ -53,6 +53,11 @@ def open_pipeline(bundle: Bundle, backend: Backend, settings: Settings) -> Pipel
     if isinstance(bundle.manifest.vision, DetectorStage):
         repair = "`iconcap-edge export vlp --detector-weights` makes a bundle that captions"
         raise SetupError("incomplete_bundle", f"{bundle.folder} is only a detector; {repair}")
+    if isinstance(head, TextStage):
+        message = (
+            f"{bundle.manifest.name} scores captions, with `iconcap-edge score`, but writes none"
+        )
+        raise SetupError("incomplete_bundle", message)
     if head is None:
         message = f"{bundle.folder} has no subject index; `iconcap-edge index` adds one"
         raise SetupError("incomplete_bundle", message)

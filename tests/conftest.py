@@ -251,5 +251,45 @@ def artworks(shared):
 
 
 @pytest.fixture(scope="session")
+def tiny_clip():
+    """A small seeded model of open_clip, with its transform and the real tokenizer."""
+    import open_clip
+    import torch
+
+    torch.manual_seed(0)
+    vision = {"image_size": 32, "patch_size": 8, "width": 64, "head_width": 16, "layers": 2}
+    text = {"width": 32, "heads": 4, "layers": 2}
+    model = open_clip.CLIP(8, vision, text, quick_gelu=True).eval()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.05 * torch.randn_like(parameter)
+        for norm, matrix in (
+            (model.visual.ln_post, model.visual.proj),
+            (model.ln_final, model.text_projection),
+        ):
+            norm.bias += 1.5 * torch.linalg.pinv(matrix).sum(dim=0)  # for cosines above 0
+    settings = {"mean": (0.4, 0.5, 0.6), "std": (0.2, 0.3, 0.4), "interpolation": "bicubic"}
+    model.visual.preprocess_cfg = settings | {"resize_mode": "shortest"}
+    return model, open_clip.image_transform(32, False, **settings), open_clip.SimpleTokenizer()
+
+
+@pytest.fixture(scope="session")
+def tiny_scorer(tiny_clip, pictures, tmp_path_factory):
+    from iconcap_calibration._calibrate import calibrate
+    from iconcap_export._open_clip import open_clip_source
+    from iconcap_export._scorer_bundle import export_scorer
+
+    folder = tmp_path_factory.mktemp("scorer")
+    export_scorer(open_clip_source("tiny", *tiny_clip), folder / "fp32")
+    files = sorted(map(str, pictures.iterdir()))
+    return calibrate(Bundle.open(folder / "fp32"), files, ["fp16", "int8"], 0, folder / "tiny-clip")
+
+
+@pytest.fixture(scope="session")
+def siglip_scorer(default_bundle):
+    return install("siglip2")
+
+
+@pytest.fixture(scope="session")
 def json_lines():
     return lambda text: [json.loads(line) for line in text.splitlines()]

@@ -33,6 +33,7 @@ def check_install(python, requirement, folder, sample):
     for extra, *arguments in [
         ("bench", "bench", sample),
         ("calibration", "calibrate", sample, "-o", "out"),
+        ("evaluate", "evaluate", "--candidates", sample, "--references", sample),
         ("export", "export", "siglip", "-o", "out"),
         ("export", "export", "detector", "--weights", sample, "-o", "out"),
         ("train", "index", sample, "--counts", sample, "-o", "out"),
@@ -53,9 +54,11 @@ def test_a_wheel_on_python_3_10(tmp_path, sample):
     check_install(python, wheel, tmp_path, sample)
 
 
-def test_a_git_url(tmp_path, sample, vlp_bundle, vlp_answers, json_lines):
+def test_a_git_url(tmp_path, sample, vlp_bundle, vlp_answers, tiny_scorer, json_lines):
     command = check_install(sys.executable, f"git+{ROOT.as_uri()}", tmp_path, sample)
     _, answers = vlp_answers["beam5"]
     options = ("--model", vlp_bundle.folder, "--max-tokens", 32, "--format", "jsonl")
     results = json_lines(output_of(command, "caption", *answers, *options, cwd=tmp_path))
     assert [r["token_ids"] for r in results] == [a["token_ids"] for a in answers.values()]
+    scored = output_of(command, "score", sample, "a ship", "--scorer", tiny_scorer.folder)
+    assert "CLIPScore " in scored

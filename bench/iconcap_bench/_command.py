@@ -28,6 +28,16 @@ class _Suite(str, Enum):
     decoder = "decoder"
     detector = "detector"
     regions = "regions"
+    scorer = "scorer"
+
+
+_PRECISIONS = {
+    _Suite.captioner: ["auto"],
+    _Suite.decoder: ["fp32", "auto"],
+    _Suite.detector: ["fp32", "auto"],
+    _Suite.regions: ["fp32"],
+    _Suite.scorer: ["fp32"],
+}
 
 
 @app.command()
@@ -57,6 +67,10 @@ def bench(
         Path | None,
         typer.Option(exists=True, file_okay=False, metavar="DIR", help="For --suite regions."),
     ] = None,
+    captions: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="For --suite scorer: texts to pair with the images."),
+    ] = None,
     boxes: Annotated[
         Path | None,
         typer.Option(exists=True, dir_okay=False, metavar="FILE", help="VLP's merged box file."),
@@ -76,16 +90,16 @@ def bench(
             _detecting,
             _entrants,
             _machine,
+            _scoring,
             _stored_regions,
         )
         from iconcap_train._feature_files import FeatureFiles
 
     if (suite is _Suite.regions) != bool(features):
         raise SetupError("bad_setting", "--suite regions and --features go together")
-    by_default = ["auto"] if suite is _Suite.captioner else ["fp32", "auto"]
-    field = _entrants.entrants(
-        precision or (["fp32"] if features else by_default), backend or ["cpu"]
-    )
+    if (suite is _Suite.scorer) != bool(captions):
+        raise SetupError("bad_setting", "--suite scorer and --captions go together")
+    field = _entrants.entrants(precision or _PRECISIONS[suite], backend or ["cpu"])
     threads = threads or _machine.usable_cores()
     report: dict[str, Any] = {"format": _FORMAT, "suite": suite.value, "threads": threads}
     with new_text_file(output) if output else nullcontext() as file:
@@ -101,6 +115,8 @@ def bench(
             if features:
                 stored = FeatureFiles(features, boxes)
                 report |= _stored_regions.run(files, open_model(model), stored, field, threads)
+            elif captions:
+                report |= _scoring.run(files, captions, field, threads)
             else:
                 with needs_extra("bench", "detectron2"):
                     report |= _detecting.run(files, field, threads)

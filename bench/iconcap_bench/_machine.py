@@ -22,6 +22,7 @@ _PACKAGES = (
     "torch",
     "transformers",
     "detectron2",
+    "open-clip-torch",
 )
 
 

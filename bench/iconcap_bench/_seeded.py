@@ -1,6 +1,8 @@
 """Models of any size with seeded weights. They take the time that trained ones would."""
 
+import logging
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -8,6 +10,7 @@ from iconcap_bench._entrants import OURS, Entrant
 from iconcap_calibration._decoder import DecoderCalibration
 from iconcap_edge._bundle import Bundle, seal
 from iconcap_edge._manifest import PRECISIONS, DecoderHead, Precision
+from iconcap_export._command import OPENAI_CLIP
 from iconcap_export._vlp import made_up_regions, write_decoder
 from iconcap_export._vlp_texts import VOCABULARY, WORD_PIECES
 from iconcap_train._vlp import RegionInput, Vlp, VlpConfig
@@ -27,6 +30,27 @@ def seeded_vlp(config: VlpConfig) -> Vlp:
         if parameter.dim() == 2:
             torch.nn.init.normal_(parameter, std=0.02)
     return model
+
+
+def seeded_clip() -> tuple[Any, Any, Any]:
+    """OpenAI's ViT-B/32 in open_clip, with its image transform and tokenizer."""
+    import open_clip
+
+    torch.manual_seed(0)
+    logging.getLogger("open_clip").setLevel(logging.ERROR)  # it warns of random weights
+    model, _, transform = open_clip.create_model_and_transforms(OPENAI_CLIP)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.dim() == 1:  # biases and norms too, so that each one matters
+                parameter += 0.02 * torch.randn_like(parameter)
+        # As in a trained model, images and texts lean the same way, so scores are above 0.
+        shared = torch.randn(model.text_projection.shape[1])
+        for norm, matrix in (
+            (model.visual.ln_post, model.visual.proj),
+            (model.ln_final, model.text_projection),
+        ):
+            norm.bias += 0.6 * torch.linalg.pinv(matrix).T @ shared
+    return model.eval(), transform, open_clip.get_tokenizer(OPENAI_CLIP)
 
 
 def seeded_decoder(config: VlpConfig, precisions: list[Precision], folder: Path) -> Bundle:

@@ -32,6 +32,12 @@ _ROWS = {
         *_MEMORY,
         *_AGREEMENT,
     ),
+    "scorer": (
+        ("Pairs per second", "pairs_per_second", ".1f"),
+        ("Speed-up", "speed_up", ".2f"),
+        ("Largest difference of a score", "largest_difference", ".5f"),
+        *_MEMORY,
+    ),
     "regions": (("Images compared", "agreement.images", "d"), *_AGREEMENT),
     "captioner": (
         *_LATENCY,
@@ -79,17 +85,21 @@ def as_markdown(report: dict[str, Any]) -> str:
         "; ".join(filter(None, [report["title"], cpu, hardware["gpu_and_driver"]]))
         + "\n"
         + ", ".join(f"{name} {version}" for name, version in report["versions"].items()),
-        _table(["", *names], [row for row in rows if set(row[1:]) != {"-"}]),
+        markdown_table(["", *names], [row for row in rows if set(row[1:]) != {"-"}]),
     ]
     if quality := results[-1].get("quality"):
         curve = [
             [_cell(point, key, ".2f") for key in ("threshold", "accepted", "hits_of_accepted")]
             for point in quality["curve"]
         ]
-        parts.append(_table([f"Threshold ({names[-1]})", "Accepted", "Hits among those"], curve))
+        parts.append(
+            markdown_table([f"Threshold ({names[-1]})", "Accepted", "Hits among those"], curve)
+        )
     if agreement := report.get("agreement"):
         shares = [[k, f"{v['next_token']:.3f}", str(v["places"])] for k, v in agreement.items()]
-        parts.append(_table(["The given model", "Next token equal to FP32's", "Places"], shares))
+        parts.append(
+            markdown_table(["The given model", "Next token equal to FP32's", "Places"], shares)
+        )
     return "\n\n".join(parts)
 
 
@@ -100,7 +110,7 @@ def _cell(result: dict[str, Any], path: str, style: str) -> str:
     return "-" if value is None else format(value, style)
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def markdown_table(header: list[str], rows: list[list[str]]) -> str:
     first, *widths = (max(map(len, column)) for column in zip(header, *rows, strict=True))
     rule = ["-" * first, *("-" * (width - 1) + ":" for width in widths)]
     return "\n".join(

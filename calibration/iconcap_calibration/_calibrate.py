@@ -11,9 +11,10 @@ from iconcap_calibration._decoder import DecoderCalibration
 from iconcap_calibration._detector import DetectorCalibration
 from iconcap_calibration._encoder import EncoderCalibration
 from iconcap_calibration._job import Calibration
+from iconcap_calibration._text_encoder import add_fp16_text
 from iconcap_edge._bundle import Bundle, new_folder, seal
 from iconcap_edge._errors import InputError, SetupError
-from iconcap_edge._manifest import DecoderHead, DetectorStage, EncoderStage, Precision
+from iconcap_edge._manifest import DecoderHead, DetectorStage, EncoderStage, Precision, TextStage
 from iconcap_edge._progress import progress
 from iconcap_edge._regions import is_region_file
 
@@ -40,7 +41,12 @@ def calibrate(
             jobs.append(DecoderCalibration(source, manifest.head))
         for job in jobs:
             job.stage.graphs = [g for g in job.stage.graphs if g.precision not in precisions]
+        text = manifest.head if "fp16" in precisions else None
+        if isinstance(text, TextStage):
+            text.graphs = [graph for graph in text.graphs if graph.precision != "fp16"]
         source.copy_files(manifest.names(), draft)
+        if isinstance(text, TextStage):
+            add_fp16_text(source, text, draft, lambda: seal(draft, manifest))
         for job in jobs:
             inputs = _distinct_inputs(files, job)
             seen = [each for number, each in enumerate(inputs) if number % _HELD_OUT]

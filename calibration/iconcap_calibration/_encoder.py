@@ -41,7 +41,9 @@ class EncoderCalibration:
         parts = load_parts(self._source, self._fp32)
         if precision == "fp16":
             return [save_parts(to_fp16(parts), folder, "vision", "fp16")]
-        network = merge_tokens(parts[PART], self._merge)
+        network = parts[PART]
+        if self.stage.kind == "siglip":  # CLIP has few tokens, and reads its first
+            network = merge_tokens(network, self._merge)
         layers = linear_layers(network, "encoder.")
         seen = {x.input: ChannelStatistics(len(network.constants[x.matrix])) for x in layers}
         with observing({PART: network}, self._fp32, seen, lambda n, x: seen[n].add(x)) as backend:

@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from iconcap_export._detector import Reference
     from iconcap_train._faster_rcnn import FasterRcnn
 
-_SIGLIP = "google/siglip2-base-patch16-224"
-_SIGLIP_REVISION = "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
+SIGLIP = "google/siglip2-base-patch16-224"
+SIGLIP_REVISION = "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
+OPENAI_CLIP = "ViT-B-32-quickgelu"
 _BERT = "google-bert/bert-base-cased"
 _DETECTOR_WEIGHTS = "A Faster R-CNN with an FPN, from Detectron1 or detectron2."
 _DETECTOR_CONFIG = "The detector's YAML. Default: the one inside a Detectron1 checkpoint."
@@ -26,16 +27,51 @@ app.add_typer(export, name="export")
 @export.command()
 def siglip(
     output: OutputFolder,
-    checkpoint: Annotated[str, typer.Option(help="A name on the hub, or a folder.")] = _SIGLIP,
+    checkpoint: Annotated[str, typer.Option(help="A name on the hub, or a folder.")] = SIGLIP,
     revision: Annotated[str | None, typer.Option(help="A commit of the checkpoint.")] = None,
 ) -> None:
     """Export a SigLIP vision tower in FP32, and check it against transformers."""
     with needs_extra("export"):
         from iconcap_export._siglip import export_siglip
 
-    revision = revision or (_SIGLIP_REVISION if checkpoint == _SIGLIP else None)
+    revision = revision or (SIGLIP_REVISION if checkpoint == SIGLIP else None)
     difference = export_siglip(checkpoint, revision, output)
     print(f"Wrote {output}; the largest difference from transformers is {difference:.1e}")
+
+
+@export.command()
+def clip(
+    output: OutputFolder,
+    checkpoint: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME|DIR",
+            help="An architecture of open_clip, hf-hub:NAME for one of its models, a CLIP or "
+            "SigLIP of transformers, or a folder of either library.",
+        ),
+    ] = OPENAI_CLIP,
+    pretrained: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TAG|FILE", help="An open_clip architecture's weights. Default: openai."
+        ),
+    ] = None,
+) -> None:
+    """Export a scorer's image and text towers in FP32, and check them against their source."""
+    with needs_extra("export"):
+        from iconcap_export import _open_clip
+        from iconcap_export._scorer_bundle import export_scorer
+        from iconcap_export._two_towers import transformers_source
+
+    if name := _open_clip.name_in_open_clip(checkpoint):
+        weights = pretrained or ("openai" if ":" not in name else None)
+        source = _open_clip.open_clip_source(checkpoint, *_open_clip.load_open_clip(name, weights))
+    elif pretrained:
+        raise SetupError("bad_setting", f"--pretrained is for open_clip, which has no {checkpoint}")
+    else:
+        source = transformers_source(checkpoint, None)
+    difference = export_scorer(source, output)
+    print(f"Wrote {output}; the largest difference from its source is {difference:.1e}")
 
 
 def _file(text: str) -> Any:

@@ -12,7 +12,7 @@ from iconcap_calibration._network import save_parts
 from iconcap_edge._bundle import Bundle, file_sha256, new_folder, seal
 from iconcap_edge._encoder import PART, open_encoder
 from iconcap_edge._errors import SetupError
-from iconcap_edge._manifest import Credit, EncoderStage, Manifest, Preprocessing
+from iconcap_edge._manifest import Credit, EncoderStage, Manifest, Preprocessing, SubjectHead
 from iconcap_edge._models import built_in_names, shipped
 from iconcap_edge._weights import Array
 from iconcap_edge.backends import open_backend
@@ -28,7 +28,7 @@ def export_siglip(checkpoint: str, revision: str | None, output: Path) -> float:
     """Returns the largest difference from transformers that the check saw."""
     with new_folder(output) as draft:
         tower = VisionTower(checkpoint, revision)
-        settings = _preprocessing(tower.processor, tower.model.config.image_size)
+        settings = preprocessing_of(tower.processor, tower.model.config.image_size)
         network = build_vision_tower(tower.model.config, tower.weights())
         graph = save_parts({PART: network}, draft, "vision", "fp32")
 
@@ -53,15 +53,17 @@ def export_siglip(checkpoint: str, revision: str | None, output: Path) -> float:
     return difference
 
 
-def _preprocessing(processor: Any, size: int) -> Preprocessing:
+def preprocessing_of(processor: Any, size: int) -> Preprocessing:
     resample = Image.Resampling(processor.resample).name.lower()
-    is_square = (processor.size.get("height"), processor.size.get("width")) == (size, size)
-    if not is_square or resample not in ("bilinear", "bicubic"):
-        message = f"its image processor must squash to {size} x {size}, bilinear or bicubic"
-        raise SetupError("unsupported_model", message)
+    crops = processor.size.get("shortest_edge") == size and processor.do_center_crop
+    square = processor.crop_size if crops else processor.size
+    if (square.get("height"), square.get("width")) != (size, size) or "bi" not in resample:
+        need = f"squash or crop to {size} x {size}, bilinear or bicubic"
+        raise SetupError("unsupported_model", f"its image processor must {need}")
     return Preprocessing.model_validate(
         {
             "size": size,
+            "fit": "crop" if crops else "squash",
             "resample": resample,
             "mean": processor.image_mean,
             "std": processor.image_std,
@@ -74,7 +76,7 @@ def _adopt_shipped_index(manifest: Manifest, weights: str, folder: Path) -> None
     checksum = file_sha256(folder / weights)
     for bundle in map(shipped, built_in_names()):
         head, record = bundle.manifest.head, bundle.manifest.files.get(weights)
-        if head and record and record.sha256 == checksum:
+        if isinstance(head, SubjectHead) and record and record.sha256 == checksum:
             bundle.copy_files(head.names(), folder)
             manifest.head, manifest.credits = head, bundle.manifest.credits
 

@@ -16,6 +16,7 @@ from iconcap_edge._outputs import printable
 # Loaded by name, as the runtime may not import the tools. Each module has a Typer `app`.
 _COMMANDS = (
     "iconcap_edge.cli._caption",
+    "iconcap_edge.cli._score",
     "iconcap_edge.cli._regions",
     "iconcap_edge.cli._models",
     "iconcap_edge.cli._doctor",
@@ -24,6 +25,7 @@ _COMMANDS = (
     "iconcap_train._command",
     "iconcap_calibration._command",
     "iconcap_bench._command",
+    "iconcap_bench._evaluate_command",
 )
 _WRONG_SETUP, _DEVICE_LOST = 2, 3
 

@@ -19,6 +19,7 @@ from iconcap_edge.cli._options import (
     SOME_INPUTS_FAILED,
     Backend,
     Model,
+    Offline,
     Precision,
     Threads,
 )
@@ -45,7 +46,7 @@ def caption(
     backend: Backend = "auto",
     precision: Precision = "auto",
     threads: Threads = None,
-    offline: Annotated[bool, typer.Option("--offline", help="Never fetch a model.")] = False,
+    offline: Offline = False,
     language: Annotated[
         str, typer.Option(metavar="CODE", help=f"One of {', '.join(LANGUAGES)}.")
     ] = "en",

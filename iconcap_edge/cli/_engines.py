@@ -10,6 +10,7 @@ import typer
 
 from iconcap_edge._bundle import Bundle, new_folder
 from iconcap_edge._errors import BackendError, SetupError
+from iconcap_edge._manifest import TextStage
 from iconcap_edge._model_stages import Planner, model_stages
 from iconcap_edge._models import open_model
 from iconcap_edge._outputs import printable
@@ -60,6 +61,8 @@ def build(
 def _plan(bundle: Bundle, precision: str, backend: Backend | None) -> list[GraphSpec]:
     """What a kiosk will load. With a backend, that is built and checked on the way."""
     planner = Planner()
+    if isinstance(bundle.manifest.head, TextStage) and precision == "auto":
+        precision = "fp32"  # as a Scorer takes it
     for stage in model_stages(bundle):
         wanted = choose_graphs(bundle, stage.files, backend or planner, precision)
         count = 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import Enum
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -23,7 +24,29 @@ Backend = Annotated[str, typer.Option(metavar="|".join(("auto", *NAMES)), help="
 Precision = Annotated[
     str, typer.Option(metavar="auto|fp32|fp16|int8", help="auto is the fastest there is.")
 ]
+Offline = Annotated[bool, typer.Option("--offline", help="Never fetch a model.")]
+ScorerName = Annotated[
+    str, typer.Option(metavar="NAME|DIR", help="clip-vit-b-32, siglip2, or a folder.")
+]
+ScorerPrecision = Annotated[
+    str, typer.Option(metavar="auto|fp32|fp16|int8", help="For scores, auto is fp32.")
+]
+ImageFolder = Annotated[
+    Path | None, typer.Option(exists=True, file_okay=False, metavar="DIR", help="The images.")
+]
+References = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="One or more true captions for each image.")
+]
+SkipLong = Annotated[
+    bool, typer.Option("--skip-long", help="Leave out texts that are too long for the scorer.")
+]
 SOME_INPUTS_FAILED = 1
+
+
+class TextOrJson(str, Enum):
+    text = "text"
+    json = "json"
+
 
 _GET_DETECTRON2 = (
     "this command needs detectron2, which is not on PyPI. With torch and a C++ compiler, run: pip "

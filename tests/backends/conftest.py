@@ -13,7 +13,7 @@ import pytest
 from iconcap_calibration._decoder import DecoderCalibration
 from iconcap_calibration._detector import DetectorCalibration
 from iconcap_calibration._region_agreement import matches
-from iconcap_edge import Captioner
+from iconcap_edge import Captioner, Scorer
 from iconcap_edge._bundle import Bundle, seal
 from iconcap_edge._detector import open_detector
 from iconcap_edge._images import WHOLE, read_picture
@@ -84,6 +84,24 @@ def check_detector(detector_bundle, detector_answers):
             for file, expected in list(detector_answers[320].items())[:images]:
                 found = detector.find(detector.prepare(read_picture(file, WHOLE)).values)
                 assert matches(expected, found).sum() >= 99
+
+    return check
+
+
+@pytest.fixture
+def check_scorer(tiny_scorer, pictures):
+    def scores(backend, precision):
+        pairs = [(file, "a ship at sea " * n) for n, file in enumerate(sorted(pictures.iterdir()))]
+        with Scorer(tiny_scorer.folder, backend=backend, precision=precision) as scorer:
+            found = scorer.score_many(pairs)
+        assert (found.backend, found.precision) == (backend, precision)
+        return [result.score for result in found.results]
+
+    def check(backend):
+        expected = scores("cpu", "fp32")
+        assert np.ptp(expected) > 0.1
+        assert scores(backend, "fp32") == pytest.approx(expected, abs=1e-4)
+        assert scores(backend, "fp16") == pytest.approx(expected, abs=2e-2)
 
     return check
 

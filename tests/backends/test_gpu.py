@@ -30,6 +30,10 @@ def test_the_default_model_agrees_with_the_cpu(backend, check_default_model, pre
     check_default_model(backend, precision, images=8)
 
 
+def test_scores(backend, check_scorer):
+    check_scorer(backend)
+
+
 def test_fp16_passes_its_check(backend, cli, paper_bundle_fp16):
     done = cli("verify", "--model", paper_bundle_fp16.folder, "--backend", backend)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -28,7 +28,7 @@ def trt(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("model", ["tiny_bundle", "paper_bundle_fp16"])
+@pytest.mark.parametrize("model", ["tiny_bundle", "paper_bundle_fp16", "tiny_scorer"])
 def test_every_graph_builds_with_its_inputs_outputs_and_profiles(request, trt, model, precision):
     planner, builder, seen = Planner(), EngineBuilder(trt, None), []
     for stage in model_stages(request.getfixturevalue(model)):

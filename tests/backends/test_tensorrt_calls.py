@@ -42,6 +42,11 @@ def test_the_detectors_known_regions(driver, check_detector):
     assert driver._holds_nothing()
 
 
+def test_scores(driver, check_scorer):
+    check_scorer("tensorrt")
+    assert driver._holds_nothing()
+
+
 def test_real_captions(default_bundle, driver, check_default_model):
     check_default_model("tensorrt", "fp16", images=3)
 

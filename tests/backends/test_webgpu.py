@@ -35,8 +35,12 @@ def test_the_default_model_agrees_with_the_cpu(check_default_model, precision):
     check_default_model("webgpu", precision, images=2)
 
 
-def test_no_operator_falls_to_the_cpu(cli, paper_bundle_fp16, tiny_bundle):
-    for bundle in (paper_bundle_fp16, tiny_bundle):
+def test_scores(check_scorer):
+    check_scorer("webgpu")
+
+
+def test_no_operator_falls_to_the_cpu(cli, paper_bundle_fp16, tiny_bundle, tiny_scorer):
+    for bundle in (paper_bundle_fp16, tiny_bundle, tiny_scorer):
         done = cli("verify", "--model", bundle.folder, "--backend", "webgpu")
         print(done.stdout)
         assert done.returncode == 0 and "left to the CPU" not in done.stdout

@@ -17,9 +17,10 @@ from iconcap_edge._progress import track
 from iconcap_edge._weights import Array
 
 _TEXT_BATCH = 16
+_SIGLIP = ("siglip", "siglip_vision_model")
 
 
-def _load(kind: Any, checkpoint: str, revision: str | None, **options: Any) -> Any:
+def load_pretrained(kind: Any, checkpoint: str, revision: str | None, **options: Any) -> Any:
     # Loading one tower of a two-tower checkpoint would list the other's weights as unexpected.
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -29,12 +30,17 @@ def _load(kind: Any, checkpoint: str, revision: str | None, **options: Any) -> A
         raise SetupError("model_not_found", f"cannot load {checkpoint}: {error}") from error
 
 
-def _load_model(kind: Any, checkpoint: str, revision: str | None) -> Any:
-    found = _load(transformers.AutoConfig, checkpoint, revision).model_type
-    if found not in ("siglip", "siglip_vision_model"):
-        message = f"{checkpoint} is a {found} model, not a SigLIP of fixed resolution"
+def load_whole(
+    kind: Any, checkpoint: str, revision: str | None, types: Sequence[str] = _SIGLIP
+) -> Any:
+    found = load_pretrained(transformers.AutoConfig, checkpoint, revision).model_type
+    if found not in types:
+        wanted = "a CLIP or a SigLIP" if "clip" in types else "a SigLIP"
+        message = f"{checkpoint} is a {found} model, not {wanted} of fixed resolution"
         raise SetupError("unsupported_model", message)
-    model, report = _load(kind, checkpoint, revision, dtype=torch.float32, output_loading_info=True)
+    model, report = load_pretrained(
+        kind, checkpoint, revision, dtype=torch.float32, output_loading_info=True
+    )
     if report["missing_keys"]:  # transformers would fill them with random values
         raise SetupError("wrong_weights", f"{checkpoint} lacks {min(report['missing_keys'])}")
     return model.eval()
@@ -44,8 +50,8 @@ class VisionTower:
     """Eager PyTorch FP32 behind the checkpoint's own image processor."""
 
     def __init__(self, checkpoint: str, revision: str | None = None) -> None:
-        self.model = _load_model(transformers.SiglipVisionModel, checkpoint, revision)
-        self.processor = _load(transformers.AutoImageProcessor, checkpoint, revision)
+        self.model = load_whole(transformers.SiglipVisionModel, checkpoint, revision)
+        self.processor = load_pretrained(transformers.AutoImageProcessor, checkpoint, revision)
 
     def weights(self) -> dict[str, Array]:
         """By their names in a two-tower checkpoint."""
@@ -68,9 +74,9 @@ class TextTower:
     """Embeds prompts, and remembers them in `cache`: a full index takes 40 minutes on 2 cores."""
 
     def __init__(self, checkpoint: str, revision: str | None, cache: Path) -> None:
-        model = _load_model(transformers.SiglipModel, checkpoint, revision)
+        model = load_whole(transformers.SiglipModel, checkpoint, revision)
         self._tower = model.text_model
-        self._tokenizer = _load(transformers.AutoTokenizer, checkpoint, revision)
+        self._tokenizer = load_pretrained(transformers.AutoTokenizer, checkpoint, revision)
         self._cache, self._key = cache, f"{checkpoint}@{revision}"
         self.logit_scale = float(model.logit_scale.detach().exp())
 

@@ -1,0 +1,103 @@
+"""The scorer against open_clip: ViT-B/32 with seeded weights, on the same files and captions."""
+
+import itertools
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from iconcap_bench._contender import baselines, started, take_turns, timed
+from iconcap_bench._entrants import OURS, Entrant
+from iconcap_edge import InputError, Scorer
+from iconcap_edge._caption_files import read_captions
+from iconcap_edge._embedded import PREFIX, WEIGHT
+
+_TURN = 64  # pairs in a row, which is also open_clip's batch
+_Pairs = list[tuple[str, str]]
+
+
+def run(files: list[str], captions: Path, field: list[Entrant], threads: int) -> dict[str, Any]:
+    from iconcap_bench._seeded import lower_precisions, seeded_clip
+    from iconcap_calibration._calibrate import calibrate
+    from iconcap_edge._bundle import Bundle
+    from iconcap_export._open_clip import open_clip_source
+    from iconcap_export._scorer_bundle import export_scorer
+
+    # Distinct texts, as we would embed a repeated one only once.
+    texts = dict.fromkeys(text for image in read_captions(captions) for text in image.texts)
+    pairs = list(zip(files, itertools.cycle(texts), strict=False))
+    turns = [pairs[start : start + _TURN] for start in range(0, len(pairs), _TURN)]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name) / "fp32"
+        export_scorer(open_clip_source("seeded", *seeded_clip()), folder)
+        if lower := lower_precisions([each for each in field if each.precision != "auto"]):
+            folder = calibrate(Bundle.open(folder), files, lower, 0, Path(name) / "lower").folder
+        with started(field, _Worker, folder, threads, pairs[:2]) as contenders:
+            answers = take_turns(contenders, "score", turns, "Scoring")
+            rows = [
+                each.finish() | _summary(answers[each], answers[baseline])
+                for each, baseline in baselines(contenders).items()
+            ]
+    return {"title": f"Seeded ViT-B/32 on {len(pairs)} pairs", "pairs": len(pairs), "results": rows}
+
+
+def _summary(*sides: list[tuple[float, list[float]]]) -> dict[str, float]:
+    ours, baseline = (sum(seconds for seconds, _ in turns) for turns in sides)
+    found, expected = (np.concatenate([scores for _, scores in turns]) for turns in sides)
+    return {
+        "pairs_per_second": len(found) / ours,
+        "speed_up": baseline / ours,
+        "largest_difference": float(np.abs(found - expected).max()),
+        "mean_score": float(found.mean()),
+    }
+
+
+class _Worker:
+    def __init__(self, entrant: Entrant, folder: Path, threads: int, warm_up: _Pairs) -> None:
+        self._precision = "fp32" if entrant.precision == "auto" else entrant.precision
+        if entrant.runtime == OURS:
+            self._scorer = Scorer(
+                folder, backend=entrant.backend, precision=entrant.precision, threads=threads
+            )
+            self._score = self._with_ours
+        else:
+            import torch
+
+            from iconcap_bench._pytorch import accelerate
+            from iconcap_bench._seeded import seeded_clip
+
+            torch.set_num_threads(threads)
+            self._clip, self._device = seeded_clip(), entrant.backend
+            model = self._clip[0].to(self._device)
+            for tower in (model.visual, model.transformer):
+                accelerate(tower, entrant)
+            self._score = self._with_open_clip
+        self._score(warm_up)
+
+    def precision(self) -> str:
+        return self._precision
+
+    def score(self, pairs: _Pairs) -> tuple[float, list[float]]:
+        return timed(self._score, pairs)
+
+    def _with_ours(self, pairs: _Pairs) -> list[float]:
+        scores = []
+        for result in self._scorer.score_many(pairs).results:
+            if isinstance(result, InputError):
+                raise result
+            scores.append(result.score or 0.0)
+        return scores
+
+    def _with_open_clip(self, pairs: _Pairs) -> list[float]:
+        import torch
+
+        model, transform, tokenizer = self._clip
+        pixels = torch.stack([transform(Image.open(file)) for file, _ in pairs])
+        tokens = tokenizer([PREFIX + caption for _, caption in pairs])
+        with torch.inference_mode():
+            images = model.encode_image(pixels.to(self._device), normalize=True)
+            texts = model.encode_text(tokens.to(self._device), normalize=True)
+        scores: list[float] = (WEIGHT * (images * texts).sum(dim=1).clamp(min=0)).tolist()
+        return scores

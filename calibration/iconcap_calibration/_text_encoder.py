@@ -1,0 +1,28 @@
+"""FP16 for a scorer's text tower, behind a gate on the bundle's known texts. It has no INT8."""
+
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from iconcap_calibration._encoder import MIN_COSINE
+from iconcap_calibration._fp16 import to_fp16
+from iconcap_calibration._job import require
+from iconcap_calibration._network import load_parts, save_parts
+from iconcap_edge._bundle import Bundle
+from iconcap_edge._manifest import TextStage
+from iconcap_edge._stage import choose_graphs
+from iconcap_edge._text_encoder import TextEncoder
+from iconcap_edge.backends._onnxruntime import CpuBackend
+
+
+def add_fp16_text(
+    source: Bundle, stage: TextStage, folder: Path, sealed: Callable[[], Bundle]
+) -> None:
+    """`sealed` gives the bundle that is being written to `folder`."""
+    backend = CpuBackend(None)
+    parts = load_parts(source, choose_graphs(source, stage, backend, "fp32")[0])
+    stage.graphs.append(files := save_parts(to_fp16(parts), folder, "text", "fp16"))
+    with closing(TextEncoder(sealed(), files, backend)) as encoder:
+        cosine = 1 - encoder.disagreement() ** 2 / 2  # as the vectors have length 1
+    require(cosine, MIN_COSINE, "fp16 text encoder", "a mean cosine of {:.4f} with FP32")
+    files.gate = {"mean_cosine": round(cosine, 5)}

@@ -1,0 +1,94 @@
+"""Writes a scorer's two towers as an FP32 bundle, and checks it against its source."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from safetensors.numpy import save
+
+from iconcap_calibration._network import Network, save_parts
+from iconcap_edge import _encoder, _text_encoder
+from iconcap_edge._bundle import Bundle, forget_recipes, new_folder, seal
+from iconcap_edge._errors import SetupError
+from iconcap_edge._manifest import Credit, EncoderStage, Manifest, TextStage
+from iconcap_edge._weights import Array, Recipe, Step
+from iconcap_edge.backends import open_backend
+from iconcap_export._samples import flowers, sailing_ship
+
+_MAX_DIFFERENCE = 2e-3  # in a unit vector's component, as libraries resize differently
+_UNSEEN_TEXTS = ("", "Saint Jerome in his study, with a lion & a skull!", "ships, " * 70)
+
+
+@dataclass(frozen=True)
+class ScorerSource:
+    """`vision` and `text` hold those fields of their stages that are not about files."""
+
+    vision: dict[str, Any]
+    text: dict[str, Any]
+    image_graph: Network
+    text_graph: Network
+    table: tuple[str, Array]  # the token vectors, with their name in the checkpoint
+    tokenizer: bytes  # a tokenizer.json
+    embed_images: Callable[[Sequence[Image.Image]], Array]  # the source's own, of length 1
+    embed_texts: Callable[[Sequence[str]], Array]
+
+
+def export_scorer(source: ScorerSource, output: Path) -> float:
+    """Returns the largest difference from the source that the check saw."""
+    with new_folder(output) as draft:
+        manifest = write_scorer(source, output.resolve().name, draft).manifest
+        forget_recipes(draft, manifest)
+        difference = _check(seal(draft, manifest), source)
+    return difference
+
+
+def write_scorer(source: ScorerSource, name: str, folder: Path) -> Bundle:
+    graph = save_parts({_encoder.PART: source.image_graph}, folder, "vision", "fp32")
+    vision = EncoderStage(graphs=[graph], known="vision.known.safetensors", **source.vision)
+    graph = save_parts({_text_encoder.PART: source.text_graph}, folder, "text", "fp32")
+    table_name, table = source.table
+    text = TextStage(
+        graphs=[graph],
+        known="text.known.safetensors",
+        tokenizer="tokenizer.json",
+        table="text.table.weights",
+        table_recipe="text.table.recipe",
+        width=table.shape[1],
+        **source.text,
+    )
+    table.astype("<f4", copy=False).tofile(folder / text.table)
+    Recipe({"table": Step(sources={table_name: table.shape})}, {}).save(
+        folder / "text.table.recipe"
+    )
+    (folder / text.tokenizer).write_bytes(source.tokenizer)
+
+    size = (vision.preprocessing.size,) * 2
+    images = [image.resize(size) for image in (sailing_ship(), flowers())]
+    known = {"pixels": np.array(images), "embeddings": source.embed_images(images)}
+    (folder / vision.known).write_bytes(save(known))
+    known = {"embeddings": source.embed_texts(_text_encoder.KNOWN_TEXTS)}
+    (folder / text.known).write_bytes(save(known))
+    credit = Credit(what="both towers", source=vision.checkpoint, licence="the checkpoint's")
+    return seal(folder, Manifest(name=name, vision=vision, head=text, credits=[credit]))
+
+
+def _check(bundle: Bundle, source: ScorerSource) -> float:
+    images, cpu = (
+        [sailing_ship().resize((400, 300)), flowers().resize((256, 384))],
+        open_backend("cpu"),
+    )
+    with closing(_encoder.open_encoder(bundle, cpu, "fp32")) as encoder:
+        found = encoder.embed([encoder.prepare(image).values for image in images])
+    errors = [np.abs(found - source.embed_images(images)).max()]
+    with closing(_text_encoder.open_text_encoder(bundle, cpu, "fp32")) as text_encoder:
+        found = text_encoder.embed([each.ids for each in text_encoder.tokenize(_UNSEEN_TEXTS)])
+    errors.append(np.abs(found - source.embed_texts(_UNSEEN_TEXTS)).max())
+    difference = float(np.max(errors))
+    if not difference <= _MAX_DIFFERENCE:
+        message = f"the graphs differ from their source by {difference:.2g}. Nothing was written"
+        raise SetupError("export_differs", message)
+    return difference

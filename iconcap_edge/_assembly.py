@@ -1,0 +1,88 @@
+"""Makes a whole bundle from one that lacks its weight files, by its recipes and without torch."""
+
+import shutil
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load_file, save
+
+from iconcap_edge._bundle import MANIFEST, Bundle, forget_recipes, new_folder, seal
+from iconcap_edge._encoder import encoder_stage, open_encoder
+from iconcap_edge._errors import SetupError
+from iconcap_edge._manifest import TextStage
+from iconcap_edge._progress import track
+from iconcap_edge._text_encoder import open_text_encoder, text_stage
+from iconcap_edge._weights import Array, Recipe
+from iconcap_edge.backends import open_backend
+
+_Shapes = Mapping[str, tuple[int, ...]]
+
+
+def assemble(source: Bundle, target: Path, checkpoint: Path | None = None) -> None:
+    """From the hub, or from a copy of the `checkpoint`."""
+    from iconcap_edge import _hub
+
+    manifest, vision = source.manifest, encoder_stage(source)
+    recipes = {file: Recipe.load(source.file(name)) for file, name in manifest.recipes().items()}
+    steps = [(file, name) for file, recipe in recipes.items() for name in recipe.steps]
+    shapes = {k: v for file, name in steps for k, v in recipes[file].steps[name].sources.items()}
+    partial = target.with_name(f".{manifest.name}-{manifest.revision}.partial")
+    repo = _hub.Repository(vision.checkpoint, vision.checkpoint_revision)
+    if checkpoint:
+        read = _open_copy(checkpoint, shapes)
+    else:
+        read = repo.fetch_tensors(vision.checkpoint_file, shapes, partial)
+
+    with new_folder(target) as draft:
+        for name in manifest.files.keys() - recipes.keys():
+            if isinstance(manifest.head, TextStage) and name == manifest.head.fetched:
+                repo.fetch_file(name, manifest.files[name].size, draft / name)
+            else:
+                source.copy_files([name], draft)
+        shutil.copyfile(source.folder / MANIFEST, draft / MANIFEST)
+        for file, name in track(steps, f"Assembling {manifest.name}"):
+            with (draft / file).open("ab") as weights:
+                weights.write(bytes(recipes[file].steps[name].offset - weights.tell()))
+                weights.write(recipes[file].make(name, read).data)
+        partial.unlink(missing_ok=True)
+        if not all(manifest.files[file].sha256 for file in recipes):
+            _pin(Bundle.open(draft))
+        try:
+            Bundle.open(draft).check()
+        except SetupError:
+            fault = f"the weights fetched from {vision.checkpoint} do not match their checksums"
+            raise SetupError(
+                "wrong_weights", f"{fault}; they were discarded, so try again"
+            ) from None
+
+
+def _open_copy(path: Path, shapes: _Shapes) -> Callable[[str], Array]:
+    from iconcap_edge._hub import require_tensors
+
+    try:
+        file = safe_open(path, "numpy")
+    except (SafetensorError, OSError) as error:
+        raise SetupError("wrong_weights", f"{path} is not a safetensors file: {error}") from error
+    slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+    table = {k: {"shape": v.get_shape(), "dtype": v.get_dtype()} for k, v in slices.items()}
+    require_tensors(table, shapes, str(path))
+    read: Callable[[str], Array] = file.get_tensor
+    return read
+
+
+def _pin(bundle: Bundle) -> None:
+    """For a scorer that ships with no checksums or known outputs: take those of what was made."""
+    manifest = bundle.manifest
+    manifest.template = manifest.revision
+    forget_recipes(bundle.folder, manifest)
+    bundle, cpu = seal(bundle.folder, manifest), open_backend("cpu")
+    images, texts = encoder_stage(bundle).known, text_stage(bundle).known
+    pixels = load_file(bundle.file(images))["pixels"]
+    with closing(open_encoder(bundle, cpu, "fp32")) as encoder:
+        known = {"pixels": pixels, "embeddings": encoder.embed(list(pixels))}
+    (bundle.folder / images).write_bytes(save(known))
+    with closing(open_text_encoder(bundle, cpu, "fp32")) as text_encoder:
+        (bundle.folder / texts).write_bytes(save({"embeddings": text_encoder.embed_known()}))
+    seal(bundle.folder, manifest)

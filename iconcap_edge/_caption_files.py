@@ -1,0 +1,134 @@
+"""Reads captions in the formats that researchers hold. See docs/scoring.md."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from iconcap_edge._errors import SetupError
+
+MAX_FILE_BYTES = 1 << 30
+_IMAGE_KEYS = ("image", "file", "file_name", "filename", "source", "image_id", "id")
+_TITLE_ROWS = 20  # that may stand above a table's header
+
+_Row = dict[str, Any]
+
+
+@dataclass
+class ImageCaptions:
+    names: list[str]  # as the file calls the image, such as a path and an id
+    texts: list[str] = field(default_factory=list)
+    genre: str | None = None
+
+
+class _Pairs(dict[str, Any]):
+    """A JSON object that remembers a key that came twice."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.pairs = pairs if len(pairs) > len(self) else None
+
+
+def read_captions(path: Path, keys: tuple[str, ...] = ("caption", "title")) -> list[ImageCaptions]:
+    """Each image once, in order. Its texts are under the first of `keys` that the file uses."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError("it is over the limit of 1 GiB")
+        text = path.read_text(encoding="utf-8-sig")
+        is_json = text.lstrip().startswith(("{", "[")) and path.suffix.lower() != ".csv"
+        rows = list(_json_rows(text, keys[0]) if is_json else _table_rows(text, keys))
+        return _by_image(rows, keys)
+    except UnicodeError as error:
+        raise SetupError("bad_captions", f"{path} is not UTF-8; save it as that") from error
+    except (OSError, ValueError, csv.Error, RecursionError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise SetupError("bad_captions", f"cannot read {path}: {cause}") from error
+
+
+def _by_image(rows: list[_Row], keys: tuple[str, ...]) -> list[ImageCaptions]:
+    key = next((key for key in keys if any(key in row for row in rows)), None)
+    if key is None:
+        raise ValueError(f"no entry in it has a {keys[0]}")
+    images: dict[str, ImageCaptions] = {}
+    for number, row in enumerate(rows, 1):
+        names = [_name(row[k]) for k in _IMAGE_KEYS if row.get(k) not in (None, "")]
+        if not names:
+            raise ValueError(f"entry {number} names no image, as {' or '.join(_IMAGE_KEYS[:4])}")
+        if row.get("id") not in (None, "") and len(names) > 1:
+            names.pop()  # beside another name, an id is the entry's own
+        image = images.setdefault(names[0], ImageCaptions(names))
+        given = row.get(key)  # null, as for an image that a captioner failed on, is no caption
+        for text in given if isinstance(given, list) else [] if given is None else [given]:
+            if not isinstance(text, str):
+                raise ValueError(f"the {key} of {names[0]} is not text")
+            image.texts.append(text)
+        image.genre = image.genre or str(row.get("genre") or "").strip() or None
+    return list(images.values())
+
+
+def _name(value: object) -> str:
+    if not isinstance(value, str | int):
+        raise ValueError(f"{str(value)[:40]} is not an image's name or id")
+    return str(value).strip()
+
+
+def _json_rows(text: str, key: str) -> Iterator[_Row]:
+    decoder, values, spaces = json.JSONDecoder(object_pairs_hook=_Pairs), [], re.compile(r"\s*")
+    at = 0
+    while (at := spaces.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+        value, at = decoder.raw_decode(text, at)
+        values.append(value)
+    whole = values[0] if len(values) == 1 else values
+    if isinstance(whole, list):  # COCO results, or JSON lines
+        yield from _objects(whole)
+    elif isinstance(whole.get("annotations"), list):  # COCO
+        about = {_name(row.get("id")): row for row in _objects(whole.get("images", []))}
+        for row in _objects(whole["annotations"]):
+            yield {**about.get(_name(row.get("image_id")), {}), **row, "id": None}
+    elif isinstance(whole.get("images"), list) and not any(
+        isinstance(x, str) for x in whole["images"]
+    ):
+        yield from map(_karpathy_row, _objects(whole["images"]))
+    elif any(name in whole for name in _IMAGE_KEYS) and (key in whole or "status" in whole):
+        yield whole  # one JSON line
+    else:
+        yield from ({"image": name, key: texts} for name, texts in whole.pairs or whole.items())
+
+
+def _karpathy_row(row: _Row) -> _Row:
+    if "sentences" not in row:
+        return row
+    texts = [sentence.get("raw") for sentence in _objects(row["sentences"])]
+    return {**row, "image_id": row.get("cocoid", row.get("imgid")), "caption": texts}
+
+
+def _objects(values: object) -> list[_Row]:
+    if not isinstance(values, list) or not all(isinstance(value, dict) for value in values):
+        raise ValueError(f"expected a list of objects, not {str(values)[:40]}")
+    return values
+
+
+def _table_rows(text: str, keys: tuple[str, ...]) -> Iterator[_Row]:
+    lines = io.StringIO(text).readlines()
+    for start, line in enumerate(lines[:_TITLE_ROWS], 1):
+        for separator in ",;\t":
+            cells = next(csv.reader([line], delimiter=separator))
+            header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
+            if set(header) & set(_IMAGE_KEYS) and set(header) & set(keys):
+                return _body(lines[start:], separator, header, start)
+    raise ValueError(f"it is neither JSON nor a table with the columns image and {keys[0]}")
+
+
+def _body(lines: list[str], separator: str, header: list[str], start: int) -> Iterator[_Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        if any(cells[len(header) :]):
+            fault = "has more cells than the header; put a caption with separators in quotes"
+            raise ValueError(f"line {start + reader.line_num} {fault}")
+        if any(cells):
+            yield dict(zip(header, cells + [""] * len(header), strict=False))

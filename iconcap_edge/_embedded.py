@@ -1,0 +1,145 @@
+"""A set's images and texts as vectors, and the scores that follow from them."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from iconcap_edge._encoder import Encoder
+from iconcap_edge._errors import InputError
+from iconcap_edge._images import ImageInput
+from iconcap_edge._progress import progress
+from iconcap_edge._scores import Score, Scores
+from iconcap_edge._sources import Prepared, Stream
+from iconcap_edge._text_encoder import TextEncoder, Tokens
+from iconcap_edge._weights import Array
+
+PREFIX, WEIGHT = "A photo depicts ", 2.5  # of Hessel et al.
+MAX_CAPTION_LENGTH = 10_000  # characters
+_TEXTS_PER_UPDATE = 256
+
+Advance = Callable[[int], None]
+
+
+class Towers(NamedTuple):
+    images: Encoder
+    texts: TextEncoder
+    metric: str
+    origin: dict[str, str]  # the fields of Scores that say what ran
+
+
+class Embedded:
+    """A set of images and the texts seen so far, so that several captioners can share the work."""
+
+    def __init__(self, towers: Towers) -> None:
+        self._towers = towers
+        self.sources: list[str] = []
+        self.images: list[Array | InputError] = []
+        self._tokens: dict[str, Tokens] = {}
+        self._vectors: dict[tuple[int, ...], Array] = {}
+
+    def add_images(
+        self, images: Iterable[ImageInput | Stream | InputError], advance: Advance | None = None
+    ) -> None:
+        encoder = self._towers.images
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as readers:
+            # Pixels in memory are read at once, since a caller may reuse their buffer.
+            jobs = (
+                readers.submit(self._prepare, image).result
+                if isinstance(image, str | os.PathLike)
+                else functools.partial(lambda done: done, self._prepare(image))
+                for image in images
+            )
+            while batch := [job() for job in list(itertools.islice(jobs, encoder.batch_size))]:
+                values = [item.values for item in batch if isinstance(item, Prepared)]
+                found = iter(encoder.embed(values) if values else ())
+                self.sources += [item.source for item in batch]
+                self.images += [next(found) if isinstance(i, Prepared) else i for i in batch]
+                if advance:
+                    advance(len(batch))
+
+    def add_texts(self, texts: Iterable[str], advance: Advance | None = None) -> None:
+        """`advance` counts distinct texts."""
+        encoder, distinct = self._towers.texts, dict.fromkeys(texts)
+        new = [t for t in distinct if t not in self._tokens and len(t) <= MAX_CAPTION_LENGTH]
+        self._tokens.update(zip(new, encoder.tokenize([PREFIX + t for t in new]), strict=True))
+        missing = sorted({self._tokens[t].ids for t in new} - self._vectors.keys(), key=len)
+        if advance:
+            advance(len(distinct) - len(missing))
+        for start in range(0, len(missing), _TEXTS_PER_UPDATE):
+            some = missing[start : start + _TEXTS_PER_UPDATE]
+            self._vectors.update(zip(some, encoder.embed(some), strict=True))
+            if advance:
+                advance(len(some))
+
+    def has(self, text: str) -> bool:
+        return text in self._tokens
+
+    def text(self, text: str) -> Array:
+        return self._vectors[self._tokens[text].ids]
+
+    def scores(
+        self, captions: Sequence[str], references: Sequence[Sequence[str]], skip_long: bool
+    ) -> Scores:
+        """A caption for each image that was added."""
+        self.add_texts(itertools.chain(captions, *references))
+        rows = zip(self.sources, self.images, captions, references, strict=True)
+        results = tuple(self._score(*row, skip_long) for row in rows)
+        return Scores(metric=self._towers.metric, results=results, **self._towers.origin)
+
+    def _prepare(self, image: ImageInput | Stream | InputError) -> Prepared | InputError:
+        try:
+            return image if isinstance(image, InputError) else self._towers.images.prepare(image)
+        except InputError as error:  # a fresh one, whose traceback holds no pixels
+            return InputError(error.code, error.message, error.source)
+
+    def _score(
+        self,
+        source: str,
+        image: Array | InputError,
+        caption: str,
+        references: Sequence[str],
+        skip_long: bool,
+    ) -> Score | InputError:
+        if isinstance(image, InputError):
+            return image
+        if any(len(text) > MAX_CAPTION_LENGTH for text in (caption, *references)):
+            message = f"a caption may have {MAX_CAPTION_LENGTH:,} characters at most"
+            return InputError("too_large", message, source)
+        whole = [text for text in references if not self._tokens[text].is_cut]
+        is_cut, vector = self._tokens[caption].is_cut, self.text(caption)
+        score = ref_score = None
+        if not skip_long or not (is_cut or (references and not whole)):
+            score = WEIGHT * max(0.0, float(np.dot(image, vector)))
+            if cosines := [
+                np.dot(self.text(t), vector) for t in (whole if skip_long else references)
+            ]:
+                best = max(0.0, float(max(cosines)))
+                ref_score = 2 * score * best / (score + best) if score and best else 0.0
+        return Score(
+            source=source,
+            metric=self._towers.metric,
+            score=score,
+            ref_score=ref_score,
+            long_texts=is_cut + len(references) - len(whole),
+        )
+
+
+def embed_set(
+    towers: Towers, images: Sequence[str | Stream | InputError], texts: Iterable[Iterable[str]]
+) -> Embedded:
+    """With progress bars, for more than one image."""
+    embedded, distinct = Embedded(towers), {text for some in texts for text in some}
+    if len(images) == 1:
+        embedded.add_images(images)
+        embedded.add_texts(distinct)
+        return embedded
+    with progress("Embedding images", len(images)) as advance:
+        embedded.add_images(images, advance)
+    with progress("Embedding texts", len(distinct)) as advance:
+        embedded.add_texts(distinct, advance)
+    return embedded
