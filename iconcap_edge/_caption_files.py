@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +14,8 @@ from typing import Any
 from iconcap_edge._errors import SetupError
 
 MAX_FILE_BYTES = 1 << 30
-_IMAGE_KEYS = ("image", "file", "file_name", "filename", "source", "image_id", "id")
+# The first that an entry has is its name. So a `source` or `id` beside another is something else.
+_IMAGE_KEYS = ("image", "file", "file_name", "filename", "image_id", "source", "id")
 _TITLE_ROWS = 20  # that may stand above a table's header
 
 _Row = dict[str, Any]
@@ -20,9 +23,10 @@ _Row = dict[str, Any]
 
 @dataclass
 class ImageCaptions:
-    names: list[str]  # as the file calls the image, such as a path and an id
+    names: list[str]  # what this file calls the image, and then what others do
     texts: list[str] = field(default_factory=list)
     genre: str | None = None
+    id: str | None = None  # by which COCO results may refer to it
 
 
 class _Pairs(dict[str, Any]):
@@ -40,7 +44,7 @@ def read_captions(path: Path, keys: tuple[str, ...] = ("caption", "title")) -> l
             raise ValueError("it is over the limit of 1 GiB")
         text = path.read_text(encoding="utf-8-sig")
         is_json = text.lstrip().startswith(("{", "[")) and path.suffix.lower() != ".csv"
-        rows = list(_json_rows(text, keys[0]) if is_json else _table_rows(text, keys))
+        rows = list(_json_rows(text, keys) if is_json else _table_rows(text, keys))
         return _by_image(rows, keys)
     except UnicodeError as error:
         raise SetupError("bad_captions", f"{path} is not UTF-8; save it as that") from error
@@ -55,28 +59,34 @@ def _by_image(rows: list[_Row], keys: tuple[str, ...]) -> list[ImageCaptions]:
         raise ValueError(f"no entry in it has a {keys[0]}")
     images: dict[str, ImageCaptions] = {}
     for number, row in enumerate(rows, 1):
-        names = [_name(row[k]) for k in _IMAGE_KEYS if row.get(k) not in (None, "")]
-        if not names:
+        name = next((_name(row[k]) for k in _IMAGE_KEYS if row.get(k) not in (None, "")), None)
+        if not name:
             raise ValueError(f"entry {number} names no image, as {' or '.join(_IMAGE_KEYS[:4])}")
-        if row.get("id") not in (None, "") and len(names) > 1:
-            names.pop()  # beside another name, an id is the entry's own
-        image = images.setdefault(names[0], ImageCaptions(names))
+        image = images.setdefault(plain_name(name), ImageCaptions([name]))
+        if row.get("image_id") not in (None, ""):
+            image.id = _name(row["image_id"])
         given = row.get(key)  # null, as for an image that a captioner failed on, is no caption
         for text in given if isinstance(given, list) else [] if given is None else [given]:
             if not isinstance(text, str):
-                raise ValueError(f"the {key} of {names[0]} is not text")
+                raise ValueError(f"the {key} of {name} is not text")
             image.texts.append(text)
         image.genre = image.genre or str(row.get("genre") or "").strip() or None
     return list(images.values())
 
 
+def plain_name(name: str) -> str:
+    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
+
+
 def _name(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():  # as pandas may write an id
+        value = int(value)
     if not isinstance(value, str | int):
         raise ValueError(f"{str(value)[:40]} is not an image's name or id")
     return str(value).strip()
 
 
-def _json_rows(text: str, key: str) -> Iterator[_Row]:
+def _json_rows(text: str, keys: tuple[str, ...]) -> Iterator[_Row]:
     decoder, values, spaces = json.JSONDecoder(object_pairs_hook=_Pairs), [], re.compile(r"\s*")
     at = 0
     while (at := spaces.match(text, at).end()) < len(text):  # type: ignore[union-attr]
@@ -88,22 +98,32 @@ def _json_rows(text: str, key: str) -> Iterator[_Row]:
     elif isinstance(whole.get("annotations"), list):  # COCO
         about = {_name(row.get("id")): row for row in _objects(whole.get("images", []))}
         for row in _objects(whole["annotations"]):
-            yield {**about.get(_name(row.get("image_id")), {}), **row, "id": None}
+            yield about.get(_name(row.get("image_id")), {}) | row
+        annotated = {_name(row["image_id"]) for row in whole["annotations"]}
+        yield from (row | {"image_id": n} for n, row in about.items() if n not in annotated)
     elif isinstance(whole.get("images"), list) and not any(
         isinstance(x, str) for x in whole["images"]
     ):
-        yield from map(_karpathy_row, _objects(whole["images"]))
-    elif any(name in whole for name in _IMAGE_KEYS) and (key in whole or "status" in whole):
+        yield from _karpathy_rows(_objects(whole["images"]))
+    elif any(name in whole for name in _IMAGE_KEYS) and whole.keys() & {*keys, "status"}:
         yield whole  # one JSON line
     else:
-        yield from ({"image": name, key: texts} for name, texts in whole.pairs or whole.items())
+        yield from ({"image": name, keys[0]: texts} for name, texts in whole.pairs or whole.items())
 
 
-def _karpathy_row(row: _Row) -> _Row:
-    if "sentences" not in row:
-        return row
-    texts = [sentence.get("raw") for sentence in _objects(row["sentences"])]
-    return {**row, "image_id": row.get("cocoid", row.get("imgid")), "caption": texts}
+def _karpathy_rows(rows: list[_Row]) -> Iterator[_Row]:
+    uses = Counter(str(row.get("filename")) for row in rows)
+    for row in rows:
+        if "sentences" in row:
+            name = str(row.get("filename"))
+            row["caption"] = [sentence.get("raw") for sentence in _objects(row["sentences"])]
+            # `imgid` only counts the rows, so where files are numbered, results mean those.
+            row["image_id"] = row.get(
+                "cocoid", None if Path(name).stem.isdigit() else row.get("imgid")
+            )
+            if uses[name] > 1 and row.get("filepath"):
+                row["filename"] = f"{row['filepath']}/{name}"
+        yield row
 
 
 def _objects(values: object) -> list[_Row]:
@@ -119,16 +139,21 @@ def _table_rows(text: str, keys: tuple[str, ...]) -> Iterator[_Row]:
             cells = next(csv.reader([line], delimiter=separator))
             header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
             if set(header) & set(_IMAGE_KEYS) and set(header) & set(keys):
+                if twice := [name for name in (*_IMAGE_KEYS, *keys) if header.count(name) > 1]:
+                    raise ValueError(f"it has two columns {twice[0]}; use a row for each caption")
                 return _body(lines[start:], separator, header, start)
     raise ValueError(f"it is neither JSON nor a table with the columns image and {keys[0]}")
 
 
 def _body(lines: list[str], separator: str, header: list[str], start: int) -> Iterator[_Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        if any(cells[len(header) :]):
-            fault = "has more cells than the header; put a caption with separators in quotes"
-            raise ValueError(f"line {start + reader.line_num} {fault}")
-        if any(cells):
-            yield dict(zip(header, cells + [""] * len(header), strict=False))
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells[len(header) :]):
+                raise csv.Error("it has more cells than the header")
+            if any(cells):
+                yield dict(zip(header, cells + [""] * len(header), strict=False))
+    except csv.Error as error:
+        advice = "Put a caption with separators or quotes in quotes, and double those inside it"
+        raise ValueError(f"line {start + reader.line_num}: {error}. {advice}") from error

@@ -3,55 +3,62 @@
 import logging
 import os
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from iconcap_edge._caption_files import ImageCaptions, read_captions
+from iconcap_edge._caption_files import ImageCaptions, plain_name, read_captions
 from iconcap_edge._errors import InputError, SetupError
 from iconcap_edge._inputs import image_files
 
 _log = logging.getLogger("iconcap_edge")
 _EXTENSION = re.compile(r"\.(jpe?g|jp2|png|tiff?|webp|avif|hei[cf]|gif|bmp|npz)$", re.IGNORECASE)
-_NUMBERED = re.compile(r"(?:^|[/_])0*(\d+)$")  # COCO_val2014_000000000042 has the id 42
+_COCO_FILE = re.compile(r"(?:^|[/_])(\d{12})$")  # COCO_val2014_000000000042 has the id 42
+_MOST_FOLDERS = 16
 _EXAMPLES = 5
 
 
 class Names:
-    """Finds an image by a name that is its own, or ends with its own, or the reverse."""
+    """Finds an image by its name, its id, a name that ends alike, or last by such a stem."""
 
-    def __init__(self, images: Iterable[Sequence[str]]) -> None:
-        self._whole: dict[str, set[int]] = defaultdict(set)
-        self._shortened: dict[str, set[int]] = defaultdict(set)
-        for number, names in enumerate(images):
-            for name in map(_normal, names):
-                self._whole[name].add(number)
-                for shorter in _shortened(name):
-                    self._shortened[shorter].add(number)
+    def __init__(self, images: Iterable[ImageCaptions]) -> None:
+        self._found: dict[tuple[str, str], set[int]] = defaultdict(set)
+        for number, image in enumerate(images):
+            keys = [("id", image.id)] if image.id else []
+            for name in map(plain_name, image.names):
+                for kind, text in (("name", name), ("stem", _EXTENSION.sub("", name))):
+                    keys += [(kind, text), *((f"end of {kind}", end) for end in _ends(text))]
+                keys += [("id", coco) for coco in _coco_id(name)]
+            for key in keys:
+                self._found[key].add(number)
 
-    def find(self, names: Sequence[str]) -> int | None:
+    def find(self, image: ImageCaptions) -> int | None:
         """None if there is none, or more than one."""
-        names = [_normal(name) for name in names]
-        tries = [(table, name) for table in (self._whole, self._shortened) for name in names]
-        tries += [(self._whole, shorter) for name in names for shorter in _shortened(name)]
-        found = next((table[name] for table, name in tries if name in table), set())
+        names = [plain_name(name) for name in image.names]
+
+        def alike(kind: str, texts: list[str]) -> list[tuple[str, str]]:
+            keys = [(f"end of {kind}", text) for text in texts]
+            return keys + [(kind, end) for text in texts for end in _ends(text)]
+
+        # An id counts only against a side that has nothing but ids.
+        ids = filter(None, [image.id, *(coco for name in names for coco in _coco_id(name))])
+        stems = [_EXTENSION.sub("", name) for name in names]
+        tries = [(kind, name) for kind in ("name", "id") for name in names]
+        tries += [*alike("name", names), *(("name", each) for each in ids)]
+        tries += [*(("stem", stem) for stem in stems), *alike("stem", stems)]
+        found = next((self._found[key] for key in tries if key in self._found), set())
         return min(found) if len(found) == 1 else None
 
 
-def _normal(name: str) -> str:
-    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
+def _ends(name: str) -> list[str]:
+    """Without its first folders, longest first."""
+    parts = name.split("/")[-_MOST_FOLDERS:]
+    return ["/".join(parts[first:]) for first in range(1, len(parts))]
 
 
-def _shortened(name: str) -> Iterator[str]:
-    """Longest first: without its first folders, its extension, or all but its number."""
-    parts = name.split("/")[-16:]
-    for first in range(len(parts)):
-        yield (tail := "/".join(parts[first:]))
-        yield _EXTENSION.sub("", tail)
-    if number := _NUMBERED.search(_EXTENSION.sub("", name)):
-        yield number[1]
+def _coco_id(name: str) -> list[str]:
+    return [str(int(digits)) for digits in _COCO_FILE.findall(_EXTENSION.sub("", name))]
 
 
 @dataclass
@@ -64,18 +71,18 @@ class CaptionSet:
 
     def add_genres(self, path: Path) -> None:
         listed = [each for each in read_captions(path, ("genre",)) if any(each.texts)]
-        names = Names(each.names for each in listed)
+        names = Names(listed)
         for image in self.images:
-            if (number := names.find(image.names)) is not None:
+            if (number := names.find(image)) is not None:
                 image.genre = listed[number].texts[0]
         _report(path, "have no genre", [image.names[0] for image in self.images if not image.genre])
 
     def files(self, folder: Path) -> list[str | InputError]:
         found = image_files([str(folder)])
-        names = Names([os.path.relpath(file, folder)] for file in found)
+        names = Names(ImageCaptions([os.path.relpath(file, folder)]) for file in found)
 
         def locate(image: ImageCaptions) -> str | InputError:
-            if (number := names.find(image.names)) is not None:
+            if (number := names.find(image)) is not None:
                 return found[number]
             message = f"{folder} has no image of this name, or more than one"
             return InputError("not_found", message, image.names[0])
@@ -88,11 +95,13 @@ def read_set(candidates: Sequence[Path], references: Path | None) -> CaptionSet:
     files = [read_captions(path) for path in candidates]
     if references:
         listed = read_captions(references)
+        for image in listed:  # an empty cell is a gap
+            image.texts = [text for text in image.texts if text.strip()]
         images = [image for image in listed if image.texts]
         _report(references, "have no reference", [i.names[0] for i in listed if not i.texts])
     else:
-        images = [ImageCaptions(image.names, [], image.genre) for image in files[0]]
-    names = Names(image.names for image in images)
+        images = [replace(image, texts=[]) for image in files[0]]
+    names = Names(images)
     matched, faults = zip(
         *(_match(p, f, images, names) for p, f in zip(candidates, files, strict=True)), strict=True
     )
@@ -111,7 +120,7 @@ def _match(
     captions: dict[int, str] = {}
     surplus, repeated = [], []
     for entry in given:
-        if (number := names.find(entry.names)) is None:
+        if (number := names.find(entry)) is None:
             surplus.append(entry.names[0])
         elif entry.texts:
             if number in captions or len(entry.texts) > 1:

@@ -40,19 +40,25 @@ class RegionFolder:
             raise SetupError("cannot_write", f"cannot write {folder}: {error.strerror}") from error
 
     def has(self, image: str) -> bool:
-        """Raises InputError if the image's name is taken by other regions."""
+        """Raises InputError if the image's name is taken by anything else."""
+        path = self._path(image)
         try:
-            with np.load(self._path(image), allow_pickle=False) as saved:
-                made = {key: str(saved[key]) for key in ("sha256", "detector") if key in saved}
-        except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile):
+            with np.load(path, allow_pickle=False) as saved:
+                made = [str(saved.get(key)) for key in ("sha256", "detector")]
+        except (OSError, EOFError, zipfile.BadZipFile):
             return False  # missing, or cut short by a copy
+        except (ValueError, TypeError):
+            made = []
         with reading(image), seekable(image) as file:
-            wanted = {"sha256": sha256_of(file), "detector": self._detector}
-        for key, cause in (("sha256", "image"), ("detector", "detector or image size")):
-            if made.get(key, wanted[key]) != wanted[key]:
-                fault = f"{self._path(image)} holds the regions of another {cause}"
-                raise InputError("output_exists", f"{fault}; delete it to replace them", image)
-        return True
+            sha256 = sha256_of(file)
+        if made == [sha256, self._detector]:
+            return True
+        if not made or "None" in made:
+            fault = "was not written by this command"
+        else:
+            other = "detector or image size" if made[0] == sha256 else "image"
+            fault = f"holds the regions of another {other}"
+        raise InputError("output_exists", f"{path} {fault}; delete it to replace it", image)
 
     def write(self, image: str, sha256: str | None, regions: Regions) -> None:
         origin: dict[str, Any] = {"format": FORMAT, "sha256": sha256, "detector": self._detector}

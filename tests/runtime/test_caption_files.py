@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from iconcap_edge import SetupError
-from iconcap_edge._caption_files import read_captions
+from iconcap_edge._caption_files import ImageCaptions, read_captions
 from iconcap_edge._caption_sets import Names, read_set
 
 
@@ -73,7 +73,9 @@ def test_every_format_gives_back_what_was_written(write, kind, captions):
         ('{"a.jpg": 3}', "caption of a.jpg is not text"),
         ('[{"caption": "a"}]', "entry 1 names no image"),
         ('[{"image": "a", "text": "b"}]', "no entry in it has a caption"),
-        ("image,caption\na.jpg,dog, cat", "line 2 has more cells"),
+        ("image,caption\na.jpg,dog, cat", "line 2: it has more cells"),
+        ('image\tcaption\na.jpg\t"Ecce Homo", detail', "line 2: .* double those inside"),
+        ("image,caption,caption\na.jpg,b,c", "two columns caption"),
     ],
 )
 def test_a_bad_file_names_the_cause(write, text, cause):
@@ -91,12 +93,41 @@ def test_a_bad_file_names_the_cause(write, text, cause):
         ("42", 2),
         ("/art/v1.2.png", 3),
         ("COCO_val2014_000000000042", 2),
-        ("a/1.png", None),
+        ("a/1.npz", 0),
+        ("plate_42.jpg", None),
+        ("7", 4),
+        ("7.jpg", None),
     ],
 )
 def test_an_image_is_found_only_by_a_name_that_is_its_alone(name, expected):
-    names = Names([["a/1.jpg"], ["b/1.jpg"], ["COCO_val2014_000000000042.jpg"], ["v1.2"]])
-    assert names.find([name]) == expected
+    files = ["a/1.jpg", "b/1.jpg", "COCO_val2014_000000000042.jpg", "v1.2"]
+    names = Names([*(ImageCaptions([file]) for file in files), ImageCaptions(["dog.jpg"], id="7")])
+    assert names.find(ImageCaptions([name])) == expected
+    assert names.find(ImageCaptions(["gone.jpg"], id="7")) is None
+
+
+def karpathy(*files):
+    rows = [{"filename": f, "imgid": n, "sentences": [{"raw": f}]} for n, f in enumerate(files)]
+    return {"images": rows}
+
+
+@pytest.mark.parametrize(
+    ("candidates", "references", "expected"),
+    [
+        ([{"image_id": 1, "caption": "c"}], karpathy("1.jpg", "2.jpg"), ["1.jpg"]),
+        ([{"image_id": 1.0, "caption": "c"}], karpathy("a.jpg", "b.jpg"), ["b.jpg"]),
+        (
+            "file,source,caption\nx/b.jpg,met,c",
+            "file,source,title\na.jpg,met,A\nb.jpg,met,B",
+            ["B"],
+        ),
+        ({"a": "c", "b": "c"}, "image,title\na.jpg,A\n./a.jpg,again\nb.jpg,", ["A", "again"]),
+        ({"a": "c"}, {"file": "a.jpg", "title": "A"}, ["A"]),
+    ],
+)
+def test_a_caption_meets_its_own_references(write, candidates, references, expected):
+    (image,) = read_set([write(candidates)], write(references, "references")).images
+    assert image.texts == expected
 
 
 def test_missing_surplus_and_repeated_images_are_reported(write, caplog):

@@ -77,6 +77,8 @@ def test_no_regions_are_overwritten(regions, sample, artworks, tmp_path):
     assert regions(sample).returncode == 0
     assert "regions of another image" in regions(twin).stderr
     assert "another detector or image size" in regions(sample, "--short-side", 200).stderr
+    np.savez(tmp_path / "out" / "sample.npz", other=[1])
+    assert "was not written by this command" in regions(sample).stderr
 
 
 def test_each_kind_of_bundle_says_what_it_lacks(

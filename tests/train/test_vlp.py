@@ -105,6 +105,15 @@ def test_a_wrong_key_is_named(state, reload, key, value, fault):
         reload(changed)
 
 
+@pytest.mark.parametrize("size", [18, 20_000])
+def test_a_cut_checkpoint_is_named(folder, state, tmp_path, size):
+    torch.save(state, tmp_path / "zip.bin")
+    for whole in (folder / "model.bin", tmp_path / "zip.bin"):
+        (tmp_path / "cut.bin").write_bytes(whole.read_bytes()[:size])
+        with pytest.raises(SetupError, match="is cut short"):
+            load_vlp(tmp_path / "cut.bin")
+
+
 def test_a_checkpoint_with_objects_is_not_unpickled(tmp_path):
     torch.save({"config": VlpConfig()}, tmp_path / "model.bin")
     with pytest.raises(SetupError, match="unsafe to load"):

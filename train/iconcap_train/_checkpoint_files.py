@@ -1,6 +1,7 @@
 """Reads checkpoints without running code from them, and names what does not fit."""
 
 import pickle
+import struct
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,15 @@ _PLAIN = {
         )
     ),
 }
-_DAMAGE = (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, TypeError)
+_DAMAGE = (
+    pickle.UnpicklingError,
+    RuntimeError,
+    EOFError,
+    LookupError,
+    ValueError,
+    TypeError,
+    struct.error,
+)
 _SHOWN_FAULTS = 5
 
 
@@ -50,10 +59,12 @@ def read_pickle(path: Path) -> dict[Any, Any]:
 
 def read_torch_file(path: Path) -> dict[Any, Any]:
     try:
-        return _as_dict(torch.load(path, map_location="cpu", weights_only=True), path)
+        path.open("rb").close()
     except OSError as error:
         raise SetupError("wrong_weights", f"cannot read {path}: {error.strerror}") from error
-    except _DAMAGE as error:
+    try:
+        return _as_dict(torch.load(path, map_location="cpu", weights_only=True), path)
+    except (*_DAMAGE, OSError) as error:  # OSError: a seek past the end of a cut archive
         message = f"{path} is cut short, or holds more than tensors and so is unsafe to load"
         raise SetupError("wrong_weights", message) from error
 

@@ -29,7 +29,8 @@ def is_detectron1(saved: dict[Any, Any]) -> bool:
 def from_detectron1(saved: dict[Any, Any], path: Path, config_file: Path | None) -> FasterRcnn:
     """Without a config file, the settings are those that the checkpoint was saved with."""
     source = config_file or f"the config inside {path}"
-    stored = parse(saved["cfg"], f"the config inside {path}") if "cfg" in saved else None
+    text = saved.get("cfg")
+    stored = parse(text, f"the config inside {path}") if isinstance(text, str | bytes) else None
     if not config_file and stored is None:
         raise SetupError("bad_config", f"{path} holds no settings; give its YAML config too")
     given = parse(config_file.read_bytes(), source) if config_file else stored

@@ -48,6 +48,9 @@ def load_detector(weights: Path, config: Path | None) -> FasterRcnn:
     saved = (read_pickle if weights.suffix.lower() == ".pkl" else read_torch_file)(weights)
     if is_detectron1(saved):
         return from_detectron1(saved, weights, config)
+    tensors = saved.get("model", saved)
+    if not isinstance(tensors, dict) or not any("backbone." in str(name) for name in tensors):
+        raise SetupError("wrong_weights", f"{weights} is no detector of Detectron1 or detectron2")
     if config is None:
         raise SetupError("bad_config", f"{weights} holds no settings; give its YAML config too")
     cfg = _read_config(config)
@@ -55,7 +58,7 @@ def load_detector(weights: Path, config: Path | None) -> FasterRcnn:
         name.removeprefix("module."): np.asarray(
             value.detach().float() if isinstance(value, torch.Tensor) else value, np.float32
         )
-        for name, value in saved.get("model", saved).items()
+        for name, value in tensors.items()
         if isinstance(value, np.ndarray | torch.Tensor) and not any(u in name for u in _UNUSED)
     }
     try:

@@ -24,7 +24,7 @@ class FeatureFiles:
         """`boxes` is VLP's merged file. It may be left out if it is the only other HDF5 file."""
         self._root = root
         self._shards: dict[tuple[str, str], list[Path]] = {}
-        self._single: dict[str, Path] = {}
+        self._single: dict[str, list[Path]] = {}
         merged = []
         for path in sorted(root.rglob("[!.]*")):
             if shard := _SHARD.fullmatch(path.name):
@@ -32,7 +32,7 @@ class FeatureFiles:
             elif path.suffix == ".h5":
                 merged.append(path)
             elif path.suffix in (".npz", ".npy") and not path.name.endswith(_SCORES):
-                self._single[path.stem] = path
+                self._single.setdefault(path.stem, []).append(path)
         if not self._shards and not self._single:
             raise SetupError("no_features", f"{root} holds no .npz, .npy or _featXXX.h5 files")
         self._merged = [boxes] if boxes else merged if len(merged) == 1 else []
@@ -52,7 +52,10 @@ class FeatureFiles:
         raise InputError("not_found", f"{self._root} has no features for it", image)
 
     def _parts(self, stem: str) -> list[Array | None] | None:
-        path = self._single.get(stem)
+        paths = self._single.get(stem, [])
+        if len(paths) > 1:
+            raise InputError("bad_regions", f"both {paths[0]} and {paths[1]} may hold its features")
+        path = paths[0] if paths else None
         if path and path.suffix == ".npz":
             with np.load(path) as saved:
                 return [saved.get(key) for key in Regions._fields]
