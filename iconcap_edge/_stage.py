@@ -1,4 +1,4 @@
-"""What the encoder, the detector and the decoder share: graphs and memory on a backend."""
+"""What the encoders, the detector and the decoder share: graphs, memory and a self-check."""
 
 import itertools
 import logging
@@ -45,14 +45,14 @@ def open_stage(
     wanted: list[GraphFiles], backend: Backend, make: Callable[[GraphFiles, Backend], S]
 ) -> S:
     """The first of `wanted` that works. On a GPU, that means giving the bundle's known answers."""
-    for files, higher in itertools.pairwise(wanted if backend.device == "gpu" else ()):
+    if backend.device == "cpu":
+        return make(wanted[0], backend)
+    for files, higher in itertools.pairwise(wanted):
         try:
             return _checked(make(files, backend))
         except BackendError as error:
             _log.warning("%s. Trying %s", error, higher.precision)
-    return (
-        _checked(make(wanted[-1], backend)) if backend.device == "gpu" else make(wanted[0], backend)
-    )
+    return _checked(make(wanted[-1], backend))
 
 
 def _checked(stage: S) -> S:
@@ -140,5 +140,5 @@ class Stage(ABC):
     def _turn(self) -> Iterator[None]:
         with self._lock:
             if self._is_closed:
-                raise SetupError("closed", "this Captioner has been closed")
+                raise SetupError("closed", "this model has been closed")
             yield

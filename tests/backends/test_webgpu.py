@@ -60,6 +60,13 @@ def test_only_results_reach_standard_output(cli, tiny_bundle, sample):
     assert (result["backend"], result["precision"]) == ("webgpu", "fp16")
 
 
+def test_bench_times_it(cli, tiny_bundle, pictures, tmp_path):
+    options = ("--model", tiny_bundle.folder, "--backend", "webgpu", "--limit", 4)
+    done = cli("bench", pictures, *options, "-o", tmp_path / "bench.json")
+    ours = json.loads((tmp_path / "bench.json").read_text())["results"][-1]
+    assert "iconcap-edge fp16 on webgpu" in done.stdout and ours["mean_cosine"] > 0.999
+
+
 def test_auto_passes_over_a_software_adapter(tiny_bundle, sample):
     with closing(open_backend("webgpu")) as backend, Captioner(tiny_bundle.folder) as captioner:
         assert backend.is_software == ("llvmpipe" in backend.description)

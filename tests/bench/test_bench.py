@@ -81,6 +81,16 @@ def test_the_fp16_baseline_does_the_same_work(tiny_bundle, pictures):
     assert half["precision"] == "fp16" and half["mean_cosine"] > 0.999
 
 
+def test_the_scorer_is_held_against_open_clip(cli, pictures, tmp_path):
+    (tmp_path / "texts.json").write_text(json.dumps({"a": ["a dog", "ships, " * 50]}))
+    options = ("--captions", tmp_path / "texts.json", "--limit", 3, "-o", tmp_path / "bench.json")
+    done = cli("bench", "--suite", "scorer", pictures, *options)
+    assert done.returncode == 0, done.stderr
+    theirs, ours = json.loads((tmp_path / "bench.json").read_text())["results"]
+    assert ours["largest_difference"] < 0.005 and ours["mean_score"] > 0.1
+    assert ours["speed_up"] == pytest.approx(ours["pairs_per_second"] / theirs["pairs_per_second"])
+
+
 def test_regions_are_compared_with_stored_ones(
     cli, detector_bundle, detector_reference, detector_answers, sample
 ):

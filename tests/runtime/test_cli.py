@@ -88,14 +88,15 @@ def test_wrong_setup_exits_with_2_and_shows_a_traceback_on_request(cli, sample):
 def test_a_closed_pipe_ends_it_quietly(tiny_bundle, pictures):
     command = [sys.executable, "-m", "iconcap_edge", "caption", "--model", tiny_bundle.folder]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([*command, pictures], **pipes) as process:
+    with subprocess.Popen([*command, pictures, "--backend", "cpu"], **pipes) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
 
 
 def test_help_lists_every_command_and_loads_nothing_heavy(cli):
     done = cli("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
-    for command in ("caption", "models", "export", "index", "calibrate", "bench"):
+    commands = "caption score regions models doctor build verify export index calibrate bench"
+    for command in (*commands.split(), "evaluate", "report"):
         assert command in done.stdout
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported and not imported & {"torch", "onnx", "onnxruntime", "iconclass"}
