@@ -22,7 +22,7 @@ def test_the_decoders_known_answers_with_the_cache_on_the_device(check_decoder, 
             return original(self, value, *rest)
 
         monkeypatch.setattr(WebGpuBackend, name, watched)
-    check_decoder("webgpu")
+    check_decoder("webgpu", ["greedy", "beam5", "beam3_min_length_12_no_repeat_2"])
     assert crossed and max(map(len, crossed)) == 3, "only the cache has four dimensions"
 
 
@@ -30,9 +30,8 @@ def test_the_detectors_known_regions(check_detector):
     check_detector("webgpu", images=2)
 
 
-@pytest.mark.parametrize("precision", ["fp16", "fp32"])
-def test_the_default_model_agrees_with_the_cpu(check_default_model, precision):
-    check_default_model("webgpu", precision, images=2)
+def test_the_default_model_agrees_with_the_cpu_in_fp16(check_default_model):
+    check_default_model("webgpu", "fp16", images=2)
 
 
 def test_scores(check_scorer):

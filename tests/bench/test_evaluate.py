@@ -153,9 +153,8 @@ def test_a_full_report_keeps_users_text_as_text(java, cli, siglip_scorer, pictur
     for name, contents in files.items():
         (tmp_path / name).write_text(json.dumps(contents))
         options += [f"--{name}" if name.endswith("es") else "--candidates", tmp_path / name]
-    done = cli(
-        "report", *options, "--images", folder, "--scorer", "siglip2", "-o", tmp_path / "page.html"
-    )
+    options += ["--images", folder, "--scorer", "siglip2", "-o", tmp_path / "page.html"]
+    done = cli("report", *options, env={"NUMBA_DISABLE_JIT": "1"})  # compiling UMAP takes a minute
     assert done.returncode == 0, done.stderr
     page = Page(tmp_path / "page.html")
     assert "script" not in page.tags and MARKUP in page.text and "This part needs" not in page.text

@@ -136,7 +136,7 @@ def test_a_failed_write_leaves_no_bundle(run, installed):
 
 
 def test_a_run_killed_while_assembling_is_cleaned_up(run, installed):
-    kill = "import os; _models.Recipe.make = lambda *_: os._exit(9)"
+    kill = "import os, iconcap_edge._weights as w; w.Recipe.make = lambda *_: os._exit(9)"
     run("models", "pull", "tiny", before=kill, status=9)
     assert not installed.exists()
     run("models", "pull", "tiny")
