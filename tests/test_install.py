@@ -43,7 +43,7 @@ def check_install(python, requirement, folder, sample):
     return command
 
 
-def test_a_wheel_on_python_3_10(tmp_path, sample):
+def test_a_wheel_on_python_3_10(tmp_path, sample, tiny_scorer):
     python = os.environ.get("PYTHON_3_10")
     if not python:
         pytest.skip("needs PYTHON_3_10, the path of a Python 3.10")
@@ -51,7 +51,8 @@ def test_a_wheel_on_python_3_10(tmp_path, sample):
     output_of(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
     (wheel,) = tmp_path.glob("*.whl")
     assert all(name.startswith("iconcap_") for name in zipfile.ZipFile(wheel).namelist())
-    check_install(python, wheel, tmp_path, sample)
+    command = check_install(python, wheel, tmp_path, sample)
+    assert "CLIPScore " in output_of(command, "score", sample, "a", "--scorer", tiny_scorer.folder)
 
 
 def test_a_git_url(tmp_path, sample, vlp_bundle, vlp_answers, tiny_scorer, json_lines):
