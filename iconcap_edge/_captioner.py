@@ -17,7 +17,7 @@ from iconcap_edge._pipelines import Pipeline, Settings, open_pipeline
 from iconcap_edge._policy import Policy
 from iconcap_edge._results import Caption, Description
 from iconcap_edge._search import Search
-from iconcap_edge._sources import Prepared, Stream
+from iconcap_edge._sources import Prepared, Stream, prepared_or_error
 from iconcap_edge._stage import check_precision
 from iconcap_edge.backends import open_on
 from iconcap_edge.backends._contract import Backend
@@ -115,19 +115,12 @@ class Captioner:
         self, items: Iterable[ImageInput | Stream | InputError]
     ) -> Iterator[Caption | InputError]:
         # Each input is read as it arrives, so a caller may reuse one frame buffer for them all.
-        prepared = map(self._prepare, items)
+        prepared = (prepared_or_error(self._pipeline.prepare, item) for item in items)
         while batch := list(itertools.islice(prepared, BATCH_SIZE)):
             values = [item.values for item in batch if isinstance(item, Prepared)]
             found = iter(self._pipeline.describe(values) if values else ())
             for item in batch:
                 yield self._result(item, next(found)) if isinstance(item, Prepared) else item
-
-    def _prepare(self, item: ImageInput | Stream | InputError) -> Prepared | InputError:
-        try:
-            return item if isinstance(item, InputError) else self._pipeline.prepare(item)
-        except InputError as error:
-            # A fresh one, as the traceback's frames would keep a half-decoded image alive.
-            return InputError(error.code, error.message, error.source)
 
     def _result(self, item: Prepared, found: Description | InputError) -> Caption | InputError:
         if isinstance(found, InputError):

@@ -79,6 +79,10 @@ class Detector(Stage):
         self._require_finite(*found)
         return self._choose(proposals, found, image)
 
+    def find_in(self, picture: Picture) -> Regions:
+        with reading(picture.source):
+            return self.find(detector_input(picture.image, self.settings))
+
     def probe(self, pixels: Array, boxes: Array) -> dict[str, Array]:
         """The graphs' outputs for given boxes, which no near tie can change."""
         with self._turn():

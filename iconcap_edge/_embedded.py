@@ -14,7 +14,7 @@ from iconcap_edge._errors import InputError
 from iconcap_edge._images import ImageInput
 from iconcap_edge._progress import progress
 from iconcap_edge._scores import Score, Scores
-from iconcap_edge._sources import Prepared, Stream
+from iconcap_edge._sources import Prepared, Stream, prepared_or_error
 from iconcap_edge._text_encoder import TextEncoder, Tokens
 from iconcap_edge._weights import Array
 
@@ -46,12 +46,13 @@ class Embedded:
         self, images: Iterable[ImageInput | Stream | InputError], advance: Advance | None = None
     ) -> None:
         encoder = self._towers.images
+        prepare = functools.partial(prepared_or_error, encoder.prepare)
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as readers:
             # Pixels in memory are read at once, since a caller may reuse their buffer.
             jobs = (
-                readers.submit(self._prepare, image).result
+                readers.submit(prepare, image).result
                 if isinstance(image, str | os.PathLike)
-                else functools.partial(lambda done: done, self._prepare(image))
+                else functools.partial(lambda done: done, prepare(image))
                 for image in images
             )
             while batch := [job() for job in list(itertools.islice(jobs, encoder.batch_size))]:
@@ -90,12 +91,6 @@ class Embedded:
         rows = zip(self.sources, self.images, captions, references, strict=True)
         results = tuple(self._score(*row, skip_long) for row in rows)
         return Scores(metric=self._towers.metric, results=results, **self._towers.origin)
-
-    def _prepare(self, image: ImageInput | Stream | InputError) -> Prepared | InputError:
-        try:
-            return image if isinstance(image, InputError) else self._towers.images.prepare(image)
-        except InputError as error:  # a fresh one, whose traceback holds no pixels
-            return InputError(error.code, error.message, error.source)
 
     def _score(
         self,

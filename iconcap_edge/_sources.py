@@ -3,7 +3,7 @@
 import io
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +31,15 @@ class Prepared:
     values: Any
     source: str
     sha256: str | None
+
+
+def prepared_or_error(prepare: Callable[[Any], Prepared], item: object) -> Prepared | InputError:
+    """For a batch, in which a bad input must not stop the others."""
+    try:
+        return item if isinstance(item, InputError) else prepare(item)
+    except InputError as error:
+        # A fresh one, as the traceback's frames would keep a half-decoded image alive.
+        return InputError(error.code, error.message, error.source)
 
 
 def source_name(item: object) -> str:

@@ -74,7 +74,7 @@ def _write_detector(
     calibration = DetectorCalibration(bundle, stage)
     samples = [calibration.read(file) for file in files[:_CALIBRATION_IMAGES]]
     for precision in lower:
-        stage.graphs += calibration.make(precision, samples, folder)
+        stage.graphs.append(calibration.make(precision, samples, folder))
     seal(folder, bundle.manifest)
     return stage
 
@@ -99,7 +99,7 @@ class _Worker:
         if entrant.runtime == OURS:
             backend = open_backend(entrant.backend, threads)
             detector = open_detector(Bundle.open(folder), backend, entrant.precision)
-            self._find = lambda f: detector.find(detector.prepare(read_picture(f, WHOLE)).values)
+            self._find = lambda f: detector.find_in(read_picture(f, WHOLE))
             owner: object = detector
         else:
             from iconcap_bench._pytorch import accelerate

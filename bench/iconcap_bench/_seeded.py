@@ -63,5 +63,5 @@ def seeded_decoder(config: VlpConfig, precisions: list[Precision], folder: Path)
     calibration = DecoderCalibration(bundle, head)
     samples = [made_up_regions(head.takes, seed).decoder_inputs() for seed in (1, 2)]
     for precision in precisions:
-        head.graphs += calibration.make(precision, samples, folder)
+        head.graphs.append(calibration.make(precision, samples, folder))
     return seal(folder, bundle.manifest)

@@ -13,7 +13,6 @@ from iconcap_edge._errors import InputError, SetupError
 from iconcap_edge._images import WHOLE, read_picture
 from iconcap_edge._progress import track
 from iconcap_edge._regions import Regions
-from iconcap_edge._sources import reading
 from iconcap_edge.backends import open_backend
 from iconcap_train._feature_files import FeatureFiles
 
@@ -25,8 +24,10 @@ def run(
 ) -> dict[str, Any]:
     rows = []
     for entrant in (each for each in field if each.runtime == OURS):
-        backend = open_backend(entrant.backend, threads)
-        with closing(open_detector(bundle, backend, entrant.precision)) as detector:
+        with (
+            closing(open_backend(entrant.backend, threads)) as backend,
+            closing(open_detector(bundle, backend, entrant.precision)) as detector,
+        ):
             figures = agreement(_pairs(files, stored, detector))
         facts = {"runtime": OURS, "backend": backend.name, "precision": detector.precision}
         rows.append({**facts, "agreement": figures})
@@ -39,9 +40,7 @@ def _pairs(
     compared = 0
     for file in track(files, f"Comparing {detector.precision}"):
         try:
-            with reading(file):
-                theirs = stored.read(file)
-                ours = detector.find(detector.prepare(read_picture(file, WHOLE)).values)
+            theirs, ours = stored.read(file), detector.find_in(read_picture(file, WHOLE))
         except InputError as error:
             _log.warning("skipped %s", error)
             continue

@@ -51,11 +51,9 @@ def calibrate(
             inputs = _distinct_inputs(files, job)
             seen = [each for number, each in enumerate(inputs) if number % _HELD_OUT]
             for precision in precisions:
-                graphs = job.make(precision, seen, draft)
-                job.stage.graphs += graphs
-                bundle = seal(draft, manifest)
-                for files_made in graphs:
-                    files_made.gate = job.gate(bundle, files_made, inputs[::_HELD_OUT])
+                made = job.make(precision, seen, draft)
+                job.stage.graphs.append(made)
+                made.gate = job.gate(seal(draft, manifest), made, inputs[::_HELD_OUT])
         seal(draft, manifest)
     return Bundle.open(output)
 

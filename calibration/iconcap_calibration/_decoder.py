@@ -21,7 +21,7 @@ from iconcap_edge._errors import InputError
 from iconcap_edge._manifest import DecoderHead, GraphFiles, Precision
 from iconcap_edge._progress import track
 from iconcap_edge._regions import Regions, read_input
-from iconcap_edge._sources import Prepared, reading
+from iconcap_edge._sources import Prepared
 from iconcap_edge._stage import choose_graphs
 from iconcap_edge._trie import Trie
 from iconcap_edge._weights import Array
@@ -47,8 +47,7 @@ class DecoderCalibration:
         if isinstance(found, Prepared):
             regions: Regions = found.values
         elif self._source.manifest.vision:
-            with reading(file):
-                regions = self._detector.find(self._detector.prepare(found).values)
+            regions = self._detector.find_in(found)
         else:
             raise InputError("no_detector", "this model takes only .npz region features", file)
         return regions.decoder_inputs()
@@ -57,14 +56,12 @@ class DecoderCalibration:
     def _detector(self) -> Detector:
         return open_detector(self._source, CpuBackend(None), "fp32")
 
-    def make(
-        self, precision: Precision, inputs: Sequence[ImageInputs], folder: Path
-    ) -> list[GraphFiles]:
+    def make(self, precision: Precision, inputs: Sequence[ImageInputs], folder: Path) -> GraphFiles:
         parts = load_parts(self._source, self._fp32)
         if precision == "fp16":
             names = cache_names(self.stage.sizes.layers)
             resident = {*names, *(f"new_{name}" for name in names)}
-            return [save_parts(to_fp16(parts, resident), folder, "decoder", "fp16")]
+            return save_parts(to_fp16(parts, resident), folder, "decoder", "fp16")
 
         layers = {part: linear_layers(network, _QUANTISED) for part, network in parts.items()}
         seen = {
@@ -84,7 +81,7 @@ class DecoderCalibration:
                 decoder.write([image], self._trie)
         add = PerTokenLayers(seen).add
         int8 = {part: replace_layers(parts[part], layers[part], add) for part in parts}
-        return [save_parts(int8, folder, "decoder", "int8", "cpu")]
+        return save_parts(int8, folder, "decoder", "int8", "cpu")
 
     def gate(
         self, bundle: Bundle, files: GraphFiles, inputs: list[ImageInputs]

@@ -42,12 +42,10 @@ class DetectorCalibration:
         with reading(file):
             return detector_input(read_picture(file, WHOLE).image, self.stage.settings)
 
-    def make(
-        self, precision: Precision, inputs: list[DetectorInput], folder: Path
-    ) -> list[GraphFiles]:
+    def make(self, precision: Precision, inputs: list[DetectorInput], folder: Path) -> GraphFiles:
         parts = load_parts(self._source, self._fp32)
         if precision == "fp16":
-            return [save_parts(to_fp16(parts, {"pyramid"}), folder, "detector", "fp16")]
+            return save_parts(to_fp16(parts, {"pyramid"}), folder, "detector", "fp16")
         trunk, head = Int8Convolutions(parts["trunk"], _QUANTISED), parts["head"]
         layers = linear_layers(head, "roi_heads.box_head.")
         seen = {x.input: ChannelStatistics(len(head.constants[x.matrix])) for x in layers}
@@ -60,7 +58,7 @@ class DetectorCalibration:
             _find(self._source, self._fp32, backend, inputs, "Measuring the detector's ranges")
         head = replace_layers(head, layers, lambda n, x: add_static_layer(n, x, seen[x.input]))
         int8 = {"trunk": trunk.quantised(), "head": head}
-        return [save_parts(int8, folder, "detector", "int8", "cpu")]
+        return save_parts(int8, folder, "detector", "int8", "cpu")
 
     def gate(
         self, bundle: Bundle, files: GraphFiles, inputs: list[DetectorInput]

@@ -37,10 +37,10 @@ class EncoderCalibration:
         pixels: Array = prepare(file, self.stage.preprocessing).values
         return pixels
 
-    def make(self, precision: Precision, inputs: list[Array], folder: Path) -> list[GraphFiles]:
+    def make(self, precision: Precision, inputs: list[Array], folder: Path) -> GraphFiles:
         parts = load_parts(self._source, self._fp32)
         if precision == "fp16":
-            return [save_parts(to_fp16(parts), folder, "vision", "fp16")]
+            return save_parts(to_fp16(parts), folder, "vision", "fp16")
         network = parts[PART]
         if self.stage.kind == "siglip":  # CLIP has few tokens, and reads its first
             network = merge_tokens(network, self._merge)
@@ -49,7 +49,7 @@ class EncoderCalibration:
         with observing({PART: network}, self._fp32, seen, lambda n, x: seen[n].add(x)) as backend:
             _embed(self._source, self._fp32, backend, inputs, "Measuring ranges")
         int8 = replace_layers(network, layers, lambda n, x: add_static_layer(n, x, seen[x.input]))
-        return [save_parts({PART: int8}, folder, "vision", "int8", "cpu")]
+        return save_parts({PART: int8}, folder, "vision", "int8", "cpu")
 
     def gate(self, bundle: Bundle, files: GraphFiles, inputs: list[Array]) -> dict[str, float]:
         backend = CpuBackend(None)

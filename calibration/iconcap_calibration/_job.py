@@ -18,7 +18,7 @@ class Calibration(Protocol):
     def read(self, file: str) -> Any:
         """One input, as the other methods take it."""
 
-    def make(self, precision: Precision, inputs: list[Any], folder: Path) -> list[GraphFiles]: ...
+    def make(self, precision: Precision, inputs: list[Any], folder: Path) -> GraphFiles: ...
 
     def gate(self, bundle: Bundle, files: GraphFiles, inputs: list[Any]) -> dict[str, float]:
         """The new graphs' agreement with FP32. Raises SetupError if it is too low."""

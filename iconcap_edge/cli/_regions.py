@@ -17,7 +17,6 @@ from iconcap_edge._models import open_model
 from iconcap_edge._outputs import printable
 from iconcap_edge._progress import track
 from iconcap_edge._region_folder import RegionFolder, one_for_each_stem
-from iconcap_edge._sources import reading
 from iconcap_edge._stage import check_precision
 from iconcap_edge.backends import open_on
 from iconcap_edge.cli._options import SOME_INPUTS_FAILED, Backend, Model, Precision, Threads
@@ -67,11 +66,10 @@ def _extract(file: str, detector: Detector, folder: RegionFolder) -> str:
     try:
         if folder.has(file):
             return "already done"
-        prepared = detector.prepare(read_picture(file, WHOLE))
-        with reading(file):
-            found = detector.find(prepared.values)
+        picture = read_picture(file, WHOLE)
+        found = detector.find_in(picture)
     except InputError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return "failed"
-    folder.write(file, prepared.sha256, found)
+    folder.write(file, picture.sha256, found)
     return "written"

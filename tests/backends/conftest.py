@@ -56,7 +56,7 @@ def paper_bundle_fp16(paper_bundle, tmp_path_factory):
         DetectorCalibration(bundle, manifest.vision),
         DecoderCalibration(bundle, manifest.head),
     ):
-        job.stage.graphs += job.make("fp16", [], folder)
+        job.stage.graphs.append(job.make("fp16", [], folder))
     return seal(folder, manifest)
 
 
