@@ -1,7 +1,7 @@
 """Makes a whole bundle from one that lacks its weight files, by its recipes and without torch."""
 
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -20,19 +20,26 @@ from iconcap_edge.backends import open_backend
 _Shapes = Mapping[str, tuple[int, ...]]
 
 
-def assemble(source: Bundle, target: Path, checkpoint: Path | None = None) -> None:
-    """From the hub, or from a copy of the `checkpoint`."""
+def assemble(
+    source: Bundle, target: Path, checkpoint: Path | None = None, lenders: Sequence[Bundle] = ()
+) -> None:
+    """From the hub, or from a copy of the `checkpoint`. Files that `lenders` hold are copied."""
     from iconcap_edge import _hub
 
     manifest, vision = source.manifest, encoder_stage(source)
-    recipes = {file: Recipe.load(source.file(name)) for file, name in manifest.recipes().items()}
+    at_hand = files_at_hand(source, lenders)
+    recipes = {
+        file: Recipe.load(at_hand.get(name, source).file(name))
+        for file, name in manifest.recipes().items()
+        if file not in at_hand
+    }
     steps = [(file, name) for file, recipe in recipes.items() for name in recipe.steps]
     shapes = {k: v for file, name in steps for k, v in recipes[file].steps[name].sources.items()}
     partial = target.with_name(f".{manifest.name}-{manifest.revision}.partial")
     repo = _hub.Repository(vision.checkpoint, vision.checkpoint_revision)
     if checkpoint:
         read = _open_copy(checkpoint, shapes)
-    else:
+    elif steps:
         read = repo.fetch_tensors(vision.checkpoint_file, shapes, partial)
 
     with new_folder(target) as draft:
@@ -40,7 +47,7 @@ def assemble(source: Bundle, target: Path, checkpoint: Path | None = None) -> No
             if isinstance(manifest.head, TextStage) and name == manifest.head.fetched:
                 repo.fetch_file(name, manifest.files[name].size, draft / name)
             else:
-                source.copy_files([name], draft)
+                at_hand.get(name, source).copy_files([name], draft)
         shutil.copyfile(source.folder / MANIFEST, draft / MANIFEST)
         for file, name in track(steps, f"Assembling {manifest.name}"):
             with (draft / file).open("ab") as weights:
@@ -56,6 +63,16 @@ def assemble(source: Bundle, target: Path, checkpoint: Path | None = None) -> No
             raise SetupError(
                 "wrong_weights", f"{fault}; they were discarded, so try again"
             ) from None
+
+
+def files_at_hand(source: Bundle, lenders: Sequence[Bundle]) -> dict[str, Bundle]:
+    """Those of its files that need no fetching, and who has each."""
+    return {
+        name: owner
+        for owner in (*lenders, source)
+        for name, record in source.manifest.files.items()
+        if owner.manifest.files.get(name) == record and (owner.folder / name).exists()
+    }
 
 
 def _open_copy(path: Path, shapes: _Shapes) -> Callable[[str], Array]:

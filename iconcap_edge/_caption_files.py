@@ -1,7 +1,5 @@
 """Reads captions in the formats that researchers hold. See docs/scoring.md."""
 
-import csv
-import io
 import json
 import re
 import unicodedata
@@ -12,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from iconcap_edge._errors import SetupError
+from iconcap_edge._tables import csv_rows, read_text
 
-MAX_FILE_BYTES = 1 << 30
 # The first that an entry has is its name. So a `source` or `id` beside another is something else.
 _IMAGE_KEYS = ("image", "file", "file_name", "filename", "image_id", "source", "id")
-_TITLE_ROWS = 20  # that may stand above a table's header
 
 _Row = dict[str, Any]
 
@@ -40,15 +37,12 @@ class _Pairs(dict[str, Any]):
 def read_captions(path: Path, keys: tuple[str, ...] = ("caption", "title")) -> list[ImageCaptions]:
     """Each image once, in order. Its texts are under the first of `keys` that the file uses."""
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError("it is over the limit of 1 GiB")
-        text = path.read_text(encoding="utf-8-sig")
+        text = read_text(path)
         is_json = text.lstrip().startswith(("{", "[")) and path.suffix.lower() != ".csv"
-        rows = list(_json_rows(text, keys) if is_json else _table_rows(text, keys))
-        return _by_image(rows, keys)
-    except UnicodeError as error:
-        raise SetupError("bad_captions", f"{path} is not UTF-8; save it as that") from error
-    except (OSError, ValueError, csv.Error, RecursionError) as error:
+        if is_json:
+            return _by_image(list(_json_rows(text, keys)), keys)
+        return _by_image([row.cells for row in csv_rows(text, (_IMAGE_KEYS, keys))], keys)
+    except (OSError, ValueError, RecursionError) as error:
         cause = getattr(error, "strerror", None) or error
         raise SetupError("bad_captions", f"cannot read {path}: {cause}") from error
 
@@ -130,30 +124,3 @@ def _objects(values: object) -> list[_Row]:
     if not isinstance(values, list) or not all(isinstance(value, dict) for value in values):
         raise ValueError(f"expected a list of objects, not {str(values)[:40]}")
     return values
-
-
-def _table_rows(text: str, keys: tuple[str, ...]) -> Iterator[_Row]:
-    lines = io.StringIO(text).readlines()
-    for start, line in enumerate(lines[:_TITLE_ROWS], 1):
-        for separator in ",;\t":
-            cells = next(csv.reader([line], delimiter=separator))
-            header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
-            if set(header) & set(_IMAGE_KEYS) and set(header) & set(keys):
-                if twice := [name for name in (*_IMAGE_KEYS, *keys) if header.count(name) > 1]:
-                    raise ValueError(f"it has two columns {twice[0]}; use a row for each caption")
-                return _body(lines[start:], separator, header, start)
-    raise ValueError(f"it is neither JSON nor a table with the columns image and {keys[0]}")
-
-
-def _body(lines: list[str], separator: str, header: list[str], start: int) -> Iterator[_Row]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if any(cells[len(header) :]):
-                raise csv.Error("it has more cells than the header")
-            if any(cells):
-                yield dict(zip(header, cells + [""] * len(header), strict=False))
-    except csv.Error as error:
-        advice = "Put a caption with separators or quotes in quotes, and double those inside it"
-        raise ValueError(f"line {start + reader.line_num}: {error}. {advice}") from error

@@ -75,15 +75,19 @@ class Decoder(Stage):
                 beams += self._write_batch(images[start : start + self.batch_size], trie)
         return beams
 
-    def follow(self, image: ImageInputs, tokens: Sequence[int]) -> Candidates:
+    def follow(
+        self, image: ImageInputs, tokens: Sequence[int], trie: Trie | None = None
+    ) -> Candidates:
         """The candidates (len(tokens) + 1, candidates) at each place of a given caption."""
-        allowed = np.ones((1, 1, self._head.sizes.tokens), bool)
+        allowed = np.full((len(tokens) + 1, 1, 1, self._head.sizes.tokens), trie is None)
+        for row, choices in zip(allowed, trie.choices(tokens) if trie else (), strict=False):
+            row[..., choices] = True
         with self._turn():
             steps = _Steps(self, [image])
-            found = [steps.first(allowed)]
-            for token in tokens:
+            found = [steps.first(allowed[0])]
+            for token, then_allowed in zip(tokens, allowed[1:], strict=True):
                 word = np.full((1, 1), token, np.int32)
-                found.append(steps.next(np.zeros_like(word), word, allowed))
+                found.append(steps.next(np.zeros_like(word), word, then_allowed))
         return Candidates(*(np.concatenate(parts)[:, 0] for parts in zip(*found, strict=True)))
 
     def disagreement(self) -> float:

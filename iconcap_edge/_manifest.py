@@ -147,10 +147,17 @@ class SearchDefaults(BaseModel):
     no_repeat_ngram: int = 0
 
 
+class EmbeddingInput(BaseModel):
+    """An encoder's embedding, moved among the vectors of a subject index."""
+
+    width: PositiveInt
+    index: FileName
+
+
 class DecoderHead(GraphStage):
     kind: Literal["decoder"] = "decoder"
     sizes: DecoderSizes
-    takes: RegionSizes
+    takes: EmbeddingInput | RegionSizes = Field(union_mode="left_to_right")
     word_pieces: FileName
     vocabulary: FileName
     whole_texts: FileName | None = None  # with it, search keeps to these token sequences
@@ -158,8 +165,9 @@ class DecoderHead(GraphStage):
     min_confidence: float = Field(0, ge=0, le=1)
 
     def names(self) -> list[str]:
-        texts = filter(None, [self.whole_texts])
-        return [*super().names(), self.word_pieces, self.vocabulary, *texts]
+        index = self.takes.index if isinstance(self.takes, EmbeddingInput) else None
+        optional = filter(None, [self.whole_texts, index])
+        return [*super().names(), self.word_pieces, self.vocabulary, *optional]
 
 
 class TextStage(GraphStage):

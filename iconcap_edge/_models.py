@@ -124,9 +124,14 @@ def _revision_if_whole(folder: Path) -> str | None:
 
 def _assemble(source: Bundle, target: Path, offline: bool) -> None:
     from iconcap_edge import _hub
-    from iconcap_edge._assembly import assemble
+    from iconcap_edge._assembly import assemble, files_at_hand
 
-    if offline or _hub.is_offline():
+    # vlp-mini has the default model's encoder, which is shipped and fetched only once.
+    lenders = [shipped(DEFAULT_MODEL)] if DEFAULT_MODEL in built_in_names() else []
+    if _revision_if_whole(models_folder() / DEFAULT_MODEL):
+        lenders.append(Bundle.open(models_folder() / DEFAULT_MODEL))
+    lacks_files = source.manifest.files.keys() - files_at_hand(source, lenders).keys()
+    if lacks_files and (offline or _hub.is_offline()):
         name = source.manifest.name
         raise SetupError(
             "offline",
@@ -134,4 +139,4 @@ def _assemble(source: Bundle, target: Path, offline: bool) -> None:
             f"machine run `iconcap-edge models pull {name} -o DIR`, then copy DIR to "
             f"{target.with_name(name)} or pass it as the model",
         )
-    assemble(source, target)
+    assemble(source, target, lenders=lenders)

@@ -1,9 +1,9 @@
-"""The two ways from an input to its description: rank subjects, or write with a decoder."""
+"""The ways from an input to its description: a vision stage, then an index or a decoder."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,13 +13,21 @@ from iconcap_edge._detector import open_detector
 from iconcap_edge._encoder import Encoder, open_encoder
 from iconcap_edge._errors import InputError, SetupError
 from iconcap_edge._images import ImageInput, looks_like_image
-from iconcap_edge._manifest import DecoderHead, DetectorStage, SubjectHead, TextStage
+from iconcap_edge._manifest import (
+    DecoderHead,
+    DetectorStage,
+    EmbeddingInput,
+    RegionSizes,
+    SubjectHead,
+    TextStage,
+)
 from iconcap_edge._policy import Policy
 from iconcap_edge._regions import Regions, is_region_file, read_input
 from iconcap_edge._results import Description
 from iconcap_edge._search import Search, settle
 from iconcap_edge._sources import Prepared, Stream
 from iconcap_edge._stage import Stage
+from iconcap_edge._subject_vectors import SubjectVectors
 from iconcap_edge._subjects import SubjectIndex
 from iconcap_edge._writer import Writer
 from iconcap_edge.backends._contract import Backend
@@ -49,7 +57,8 @@ class Pipeline(Protocol):
 def open_pipeline(bundle: Bundle, backend: Backend, settings: Settings) -> Pipeline:
     head = bundle.manifest.head
     if isinstance(head, DecoderHead):
-        return VlpPipeline(bundle, head, backend, settings)
+        kind = EmbeddingPipeline if isinstance(head.takes, EmbeddingInput) else RegionPipeline
+        return kind(bundle, head, backend, settings)
     if isinstance(bundle.manifest.vision, DetectorStage):
         repair = "`iconcap-edge export vlp --detector-weights` makes a bundle that captions"
         raise SetupError("incomplete_bundle", f"{bundle.folder} is only a detector; {repair}")
@@ -93,16 +102,49 @@ class IndexPipeline:
         return open_encoder(bundle, backend, precision)
 
 
-class VlpPipeline:
+def _open_writer(
+    bundle: Bundle, head: DecoderHead, backend: Backend, settings: Settings, on_failure: ExitStack
+) -> Writer:
+    search = settle(settings.search, head.search, head.sizes.positions - head.sizes.prefix)
+    decoder = open_decoder(bundle, backend, settings.precision, search)
+    on_failure.callback(decoder.close)
+    return Writer(bundle, head, settings.policy, decoder)
+
+
+class EmbeddingPipeline:
     def __init__(
         self, bundle: Bundle, head: DecoderHead, backend: Backend, settings: Settings
     ) -> None:
-        self._name, self._sizes = bundle.manifest.name, head.takes
-        search = settle(settings.search, head.search, head.sizes.positions - head.sizes.prefix)
+        assert isinstance(head.takes, EmbeddingInput)
+        self._vectors = SubjectVectors(bundle.file(head.takes.index))
         with ExitStack() as on_failure:
-            decoder = open_decoder(bundle, backend, settings.precision, search)
-            on_failure.callback(decoder.close)
-            self.writer = Writer(bundle, head, settings.policy, decoder)
+            self.encoder = open_encoder(bundle, backend, settings.precision)
+            on_failure.callback(self.encoder.close)
+            if len(head.graphs) == 1:  # so small a decoder gains nothing from a lower precision
+                settings = replace(settings, precision="auto")
+            self.writer = _open_writer(bundle, head, backend, settings, on_failure)
+            on_failure.pop_all()
+        self.stages: list[Stage] = [self.encoder, self.writer.decoder]
+
+    def accepts(self, path: Path) -> bool:
+        return looks_like_image(path)
+
+    def prepare(self, item: ImageInput | Stream) -> Prepared:
+        return self.encoder.prepare(item)
+
+    def describe(self, batch: Sequence[Any]) -> list[Description | InputError]:
+        return self.writer.describe([*map(self._vectors.decoder_inputs, self.encoder.embed(batch))])
+
+
+class RegionPipeline:
+    def __init__(
+        self, bundle: Bundle, head: DecoderHead, backend: Backend, settings: Settings
+    ) -> None:
+        assert isinstance(head.takes, RegionSizes)
+        self._name, self._sizes = bundle.manifest.name, head.takes
+        with ExitStack() as on_failure:
+            self.writer = _open_writer(bundle, head, backend, settings, on_failure)
+            decoder = self.writer.decoder
             has_detector = bundle.manifest.vision is not None
             self.detector = (
                 open_detector(bundle, backend, settings.precision) if has_detector else None
@@ -128,7 +170,8 @@ class VlpPipeline:
 
     def describe(self, batch: Sequence[Any]) -> list[Description | InputError]:
         found = [self._regions(values) for values in batch]
-        described = iter(self.writer.describe([x for x in found if isinstance(x, Regions)]))
+        inputs = [each.decoder_inputs() for each in found if isinstance(each, Regions)]
+        described = iter(self.writer.describe(inputs))
         return [next(described) if isinstance(x, Regions) else x for x in found]
 
     def _regions(self, values: Any) -> Regions | InputError:

@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
-from safetensors.numpy import load_file
 
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._manifest import SubjectHead
 from iconcap_edge._policy import Policy
 from iconcap_edge._results import Description, Subject
+from iconcap_edge._subject_vectors import SubjectVectors, largest, softmax
 from iconcap_edge._vocabulary import Vocabulary, uri
 from iconcap_edge._weights import Array
 
@@ -32,36 +32,28 @@ class SubjectIndex:
     def __init__(self, bundle: Bundle, head: SubjectHead, policy: Policy) -> None:
         self._head, self._policy = head, policy
         self._threshold = policy.threshold(head.min_confidence)
-        self._vocabulary = Vocabulary.load(bundle.file(head.vocabulary))
-        self._notations = list(self._vocabulary.entries)
+        self.vocabulary = Vocabulary.load(bundle.file(head.vocabulary))
+        self._notations = list(self.vocabulary.entries)
 
-        index = load_file(bundle.file(head.index))
-        # A row per notation that can be recognised, then a few rows that stand for "no subject".
-        self._vectors: Array = index["vectors"].astype(np.float32)
-        self._vectors *= index["steps"][:, None]
-        self._bias: Array = index["bias"]
+        self.vectors = SubjectVectors(bundle.file(head.index))
         # (notation rows, depth): places in the vocabulary, from the row's own up; padded with -1.
-        self._lineages: Array = index["lineages"]
+        self._lineages: Array = self.vectors.tensors["lineages"]
         # Per place in the vocabulary: how alike two notations are that meet there, from 0 to 1.
-        self._likeness: Array = index["likeness"]
-        own = (self._notations[place] for place in self._lineages[:, 0])
+        self._likeness: Array = self.vectors.tensors["likeness"]
+        self.row_notations = [self._notations[place] for place in self._lineages[:, 0]]
         self._listable = np.flatnonzero(
-            [policy.allows(n) and not _DIVISION.fullmatch(n) for n in own]
+            [policy.allows(n) and not _DIVISION.fullmatch(n) for n in self.row_notations]
         )
 
     def describe(self, embedding: Array, top: int) -> Description:
-        subjects = self.subjects(embedding, top)
+        subjects = self.subjects(self.vectors.logits(embedding), top)
         accepted = [subject.text for subject in subjects if subject.accepted]
         caption = ", ".join(accepted) or subjects[0].text
         return Description(caption=caption, is_sure=bool(accepted), subjects=subjects)
 
-    def subjects(self, embedding: Array, top: int) -> list[Subject]:
+    def subjects(self, logits: Array, top: int) -> list[Subject]:
         """The `top` best and all accepted subjects; after them, an ancestor that stands in."""
-        # Not `@`: BLAS would wake threads of its own, which then spin on the encoder's cores.
-        logits = np.einsum("ij,j->i", self._vectors, embedding) + self._bias
-        odds = np.exp(logits.astype(np.float64) - logits.max())
-        probabilities = (odds / odds.sum())[: len(self._lineages)]
-
+        probabilities = softmax(logits)[: len(self._lineages)]
         subjects: list[Subject] = []
         stand_in: list[Subject] = []
         for row, evidence in self._ranked(probabilities):
@@ -81,8 +73,8 @@ class SubjectIndex:
         A scene's probability is spread over its many variants, so each notation also counts that
         of its relatives, by their likeness. Once counted, it is spent: the next is another subject.
         """
-        order = self._listable[np.argsort(-probabilities[self._listable])]
-        rows, rest = order[:_CANDIDATES], order[_CANDIDATES:]
+        listed = probabilities[self._listable]
+        rows = self._listable[largest(listed, _CANDIDATES)]
         likeness = self._pairwise_likeness(rows)
         own, unspent = probabilities[rows], probabilities[rows]
         waiting = np.ones(len(rows), bool)
@@ -93,7 +85,8 @@ class SubjectIndex:
             least = float(evidence[best])
             yield rows[best], least
             waiting[best], unspent = False, unspent * (1 - likeness[best])
-        for row in rest:
+        rest = self._listable[np.argsort(-listed)]
+        for row in rest[~np.isin(rest, rows)]:
             yield row, min(least, float(probabilities[row]))
 
     def _pairwise_likeness(self, rows: Array) -> Array:
@@ -126,7 +119,7 @@ class SubjectIndex:
         )
         return Subject(
             notation=notation,
-            text=self._policy.reword(self._vocabulary.wall_text(notation, self._policy.language)),
+            text=self._policy.reword(self.vocabulary.wall_text(notation, self._policy.language)),
             confidence=confidence,
             accepted=is_accepted,
             uri=uri(notation),
@@ -137,7 +130,7 @@ class SubjectIndex:
 
     def _clash(self, one: str, other: str) -> bool:
         """Whether a caption that named both would repeat or contradict itself."""
-        vocabulary = self._vocabulary
+        vocabulary = self.vocabulary
         return (
             one in vocabulary.lineage(other)
             or other in vocabulary.lineage(one)

@@ -1,7 +1,8 @@
 """Keeps a decoder to whole Iconclass texts, joined by commas."""
 
 import bisect
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from safetensors.numpy import load_file, save
 
 from iconcap_edge._weights import Array
 from iconcap_edge._word_pieces import COMMA, END
+
+_REMEMBERED = 1 << 16  # steps through the trie
 
 
 class Node(NamedTuple):
@@ -31,6 +34,8 @@ class Trie:
         self._tokens = tokens
         self._starts = np.append(0, np.flatnonzero(tokens == END)[:-1] + 1)
         self.start: Places = frozenset([Node(0, len(self._starts), 0)])
+        self.next_tokens = functools.lru_cache(_REMEMBERED)(self._next_tokens)
+        self.follow = functools.lru_cache(_REMEMBERED)(self._follow)
 
     @classmethod
     def of(cls, texts: Iterable[Sequence[int]]) -> "Trie":
@@ -44,12 +49,20 @@ class Trie:
     def save(self, path: Path) -> None:
         path.write_bytes(save({"tokens": self._tokens}))
 
-    def next_tokens(self, places: Places) -> Array:
-        """With repeats. Where a text is whole, END and the comma are among them."""
-        tokens = np.concatenate([self._column(node) for node in places])
-        return np.append(tokens, COMMA) if END in tokens else tokens
+    def choices(self, caption: Sequence[int]) -> Iterator[Array]:
+        """The tokens that may stand at each place of a caption, and after it."""
+        places = self.start
+        for token in caption:
+            yield self.next_tokens(places)
+            places = self.follow(places, token)
+        yield self.next_tokens(places)
 
-    def follow(self, places: Places, token: int) -> Places:
+    def _next_tokens(self, places: Places) -> Array:
+        """Where a text is whole, END and the comma are among them."""
+        tokens = np.concatenate([self._tokens[:0], *(self._column(node) for node in places)])
+        return np.unique(np.append(tokens, COMMA) if END in tokens else tokens)
+
+    def _follow(self, places: Places, token: int) -> Places:
         reached = {child for node in places if (child := self._child(node, token))}
         if token == COMMA and any(self._child(node, END) for node in places):
             reached |= self.start

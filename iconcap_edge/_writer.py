@@ -1,16 +1,15 @@
-"""The head of a VLP bundle: from an image's regions to a caption and its subjects."""
+"""The head of a VLP bundle: from an image's features to a caption and its subjects."""
 
 import logging
 import math
 from collections.abc import Sequence
 
 from iconcap_edge._bundle import Bundle
-from iconcap_edge._decoder import Decoder
+from iconcap_edge._decoder import Decoder, ImageInputs
 from iconcap_edge._errors import InputError
 from iconcap_edge._manifest import DecoderHead
 from iconcap_edge._phrases import PhraseReader
 from iconcap_edge._policy import Policy
-from iconcap_edge._regions import Regions
 from iconcap_edge._results import Description
 from iconcap_edge._trie import Trie
 from iconcap_edge._vocabulary import Vocabulary
@@ -34,8 +33,8 @@ class Writer:
             message = "%s writes its captions in English; only its subjects are given in %r"
             _log.warning(message, bundle.manifest.name, policy.language)
 
-    def describe(self, images: Sequence[Regions]) -> list[Description | InputError]:
-        beams = self.decoder.write([regions.decoder_inputs() for regions in images], self._trie)
+    def describe(self, images: Sequence[ImageInputs]) -> list[Description | InputError]:
+        beams = self.decoder.write(images, self._trie)
         overflow = f"its values are too large for the {self.decoder.precision} decoder"
         return [
             InputError("bad_regions", overflow)

@@ -16,6 +16,7 @@ from iconcap_edge import Captioner, Search, SetupError
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._models import DEFAULT_MODEL, install
 from iconcap_edge._regions import Regions
+from iconcap_edge.cli._options import BERT
 
 ROOT = Path(__file__).parent.parent
 
@@ -151,14 +152,19 @@ def vlp_reference(shared):
 
 
 @pytest.fixture(scope="session")
-def vlp_bundle(vlp_reference, tmp_path_factory):
+def small_vlp(vlp_reference):
     """The small checkpoint that the original implementation's answers are known for."""
+    from iconcap_train._trained import load_any
+
+    return load_any(vlp_reference / "model.bin", vlp_reference / "bert_config.json", BERT)
+
+
+@pytest.fixture(scope="session")
+def vlp_bundle(small_vlp, tmp_path_factory):
     from iconcap_export._vlp import VlpSource, export_vlp
-    from iconcap_train._vlp_checkpoint import load_vlp
 
     folder = tmp_path_factory.mktemp("bundles") / "vlp"
-    model = load_vlp(vlp_reference / "model.bin", vlp_reference / "bert_config.json")
-    export_vlp(VlpSource(model, "model.bin", "google-bert/bert-base-cased"), folder)
+    export_vlp(VlpSource(small_vlp, "model.bin"), folder)
     return Bundle.open(folder)
 
 
@@ -209,16 +215,16 @@ def paper_bundle(small_detector, vlp_reference, tmp_path_factory):
     import torch
 
     from iconcap_export import _vlp
-    from iconcap_train._vlp_checkpoint import load_vlp
+    from iconcap_train._trained import load_any
 
     folder = tmp_path_factory.mktemp("paper")
     state = torch.load(vlp_reference / "model.bin", weights_only=True)
     state["vis_embed.0.weight"] = state["vis_embed.0.weight"][:, :64].clone()
     torch.save(state, folder / "model.bin")
-    model = load_vlp(folder / "model.bin", vlp_reference / "bert_config.json")
+    model = load_any(folder / "model.bin", vlp_reference / "bert_config.json", BERT)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_vlp, "check_detector", lambda *_: 1)  # it needs detectron2
-        source = _vlp.VlpSource(model, "model.bin", "google-bert/bert-base-cased")
+        source = _vlp.VlpSource(model, "model.bin")
         _vlp.export_vlp(source, folder / "paper", (small_detector, None))
     return Bundle.open(folder / "paper")
 

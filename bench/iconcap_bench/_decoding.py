@@ -10,7 +10,7 @@ from iconcap_bench._entrants import OURS, Entrant
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._decoder import open_decoder
 from iconcap_edge._errors import SetupError
-from iconcap_edge._manifest import DecoderHead, SearchDefaults
+from iconcap_edge._manifest import DecoderHead, RegionSizes, SearchDefaults
 from iconcap_edge._regions import Regions
 from iconcap_edge._search import Beam
 from iconcap_edge.backends import open_backend
@@ -29,9 +29,8 @@ def run(
 
     config = VlpConfig(**sizes or {})
     with tempfile.TemporaryDirectory() as folder:
-        head = seeded_decoder(config, lower_precisions(field), Path(folder)).manifest.head
-        assert isinstance(head, DecoderHead)
-        images = [made_up_regions(head.takes, 10 + seed) for seed in range(rounds)]
+        seeded_decoder(config, lower_precisions(field), Path(folder))
+        images = [made_up_regions(RegionSizes(), 10 + seed) for seed in range(rounds)]
         rows: list[dict[str, Any]] = [{} for _ in field]
         for name, beams in _BEAMS.items():
             search = SearchDefaults(beams=beams, min_tokens=STEPS, max_tokens=STEPS)

@@ -9,7 +9,7 @@ import torch
 from iconcap_bench._entrants import OURS, Entrant
 from iconcap_calibration._decoder import DecoderCalibration
 from iconcap_edge._bundle import Bundle, seal
-from iconcap_edge._manifest import PRECISIONS, DecoderHead, Precision
+from iconcap_edge._manifest import PRECISIONS, Manifest, Precision, RegionSizes
 from iconcap_export._command import OPENAI_CLIP
 from iconcap_export._vlp import made_up_regions, write_decoder
 from iconcap_export._vlp_texts import VOCABULARY, WORD_PIECES
@@ -57,11 +57,10 @@ def seeded_decoder(config: VlpConfig, precisions: list[Precision], folder: Path)
     """Graphs alone, and no gate: random weights make every token nearly a tie."""
     for unread in (WORD_PIECES, VOCABULARY):
         (folder / unread).touch()
-    bundle = write_decoder(seeded_vlp(config), folder)
-    head = bundle.manifest.head
-    assert isinstance(head, DecoderHead)
+    head = write_decoder(seeded_vlp(config), folder)
+    bundle = seal(folder, Manifest(name="decoder", head=head))
     calibration = DecoderCalibration(bundle, head)
-    samples = [made_up_regions(head.takes, seed).decoder_inputs() for seed in (1, 2)]
+    samples = [made_up_regions(RegionSizes(), seed).decoder_inputs() for seed in (1, 2)]
     for precision in precisions:
         head.graphs.append(calibration.make(precision, samples, folder))
     return seal(folder, bundle.manifest)

@@ -17,12 +17,14 @@ from iconcap_calibration._scales import ChannelStatistics
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._decoder import Decoder, ImageInputs, cache_names
 from iconcap_edge._detector import Detector, open_detector
+from iconcap_edge._encoder import Encoder, open_encoder
 from iconcap_edge._errors import InputError
-from iconcap_edge._manifest import DecoderHead, GraphFiles, Precision
+from iconcap_edge._manifest import DecoderHead, EmbeddingInput, GraphFiles, Precision
 from iconcap_edge._progress import track
 from iconcap_edge._regions import Regions, read_input
 from iconcap_edge._sources import Prepared
 from iconcap_edge._stage import choose_graphs
+from iconcap_edge._subject_vectors import SubjectVectors
 from iconcap_edge._trie import Trie
 from iconcap_edge._weights import Array
 from iconcap_edge.backends._onnxruntime import CpuBackend
@@ -43,6 +45,9 @@ class DecoderCalibration:
         self._trie = Trie.load(source.file(stage.whole_texts)) if stage.whole_texts else None
 
     def read(self, file: str) -> ImageInputs:
+        if isinstance(self.stage.takes, EmbeddingInput):
+            encoder, vectors = self._embedder
+            return vectors.decoder_inputs(encoder.embed([encoder.prepare(file).values])[0])
         found = read_input(file, self.stage.takes)
         if isinstance(found, Prepared):
             regions: Regions = found.values
@@ -55,6 +60,12 @@ class DecoderCalibration:
     @functools.cached_property
     def _detector(self) -> Detector:
         return open_detector(self._source, CpuBackend(None), "fp32")
+
+    @functools.cached_property
+    def _embedder(self) -> tuple[Encoder, SubjectVectors]:
+        assert isinstance(self.stage.takes, EmbeddingInput)
+        vectors = SubjectVectors(self._source.file(self.stage.takes.index))
+        return open_encoder(self._source, CpuBackend(None), "auto"), vectors
 
     def make(self, precision: Precision, inputs: Sequence[ImageInputs], folder: Path) -> GraphFiles:
         parts = load_parts(self._source, self._fp32)
@@ -102,6 +113,6 @@ class DecoderCalibration:
         ):
             for image in track(inputs, f"Comparing the {files.precision} decoder"):
                 tokens = exact.write([image], self._trie)[0].tokens[: self._search.max_tokens - 1]
-                ours, its = (each.follow(image, tokens) for each in (lower, exact))
+                ours, its = (each.follow(image, tokens, self._trie) for each in (lower, exact))
                 agreed.append((ours.tokens == its.tokens)[:, 0] & np.isfinite(ours.logits[:, 0]))
         return np.concatenate(agreed)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from iconcap_edge._errors import SetupError
-from iconcap_edge.cli._options import OutputFolder, needs_extra
+from iconcap_edge.cli._options import BERT, BertConfig, OutputFolder, Tokenizer, needs_extra
 
 if TYPE_CHECKING:
     from iconcap_export._detector import Reference
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 SIGLIP = "google/siglip2-base-patch16-224"
 SIGLIP_REVISION = "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
 OPENAI_CLIP = "ViT-B-32-quickgelu"
-_BERT = "google-bert/bert-base-cased"
 _DETECTOR_WEIGHTS = "A Faster R-CNN with an FPN, from Detectron1 or detectron2."
 _DETECTOR_CONFIG = "The detector's YAML. Default: the one inside a Detectron1 checkpoint."
 
@@ -80,12 +79,10 @@ def _file(text: str) -> Any:
 
 @export.command()
 def vlp(
-    checkpoint: Annotated[Path, _file("The original implementation's model.N.bin.")],
+    checkpoint: Annotated[Path, _file("The original's model.N.bin, or one of `train`.")],
     output: OutputFolder,
-    bert_config: Annotated[Path | None, _file("Its sizes. Default: BERT-base's.")] = None,
-    tokenizer: Annotated[
-        str, typer.Option(metavar="NAME|FILE", help="Its vocab.txt, or a model on the hub.")
-    ] = _BERT,
+    bert_config: BertConfig = None,
+    tokenizer: Tokenizer = BERT,
     whole_texts: Annotated[
         bool, typer.Option("--whole-texts", help="Let it write only whole Iconclass texts.")
     ] = False,
@@ -97,10 +94,10 @@ def vlp(
         raise SetupError("bad_setting", "--detector-config needs --detector-weights")
     with needs_extra("export"):
         from iconcap_export._vlp import VlpSource, export_vlp
-        from iconcap_train._vlp_checkpoint import load_vlp
+        from iconcap_train._trained import load_any
 
     detector = _load_detector(detector_weights, detector_config) if detector_weights else None
-    source = VlpSource(load_vlp(checkpoint, bert_config), checkpoint.name, tokenizer, whole_texts)
+    source = VlpSource(load_any(checkpoint, bert_config, tokenizer), checkpoint.name, whole_texts)
     difference = export_vlp(source, output, detector)
     print(f"Wrote {output}; the largest difference from PyTorch's logits is {difference:.1e}")
 

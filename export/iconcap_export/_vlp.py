@@ -11,15 +11,18 @@ from safetensors.numpy import save
 from iconcap_calibration._network import save_parts
 from iconcap_edge._bundle import Bundle, new_folder, seal
 from iconcap_edge._decoder import KNOWN_STEPS, Decoder
+from iconcap_edge._encoder import encoder_stage, unit
 from iconcap_edge._errors import SetupError
 from iconcap_edge._manifest import (
     Credit,
     DecoderHead,
     DecoderSizes,
+    EmbeddingInput,
     Manifest,
     RegionSizes,
     SearchDefaults,
 )
+from iconcap_edge._models import open_model
 from iconcap_edge._regions import Regions
 from iconcap_edge._weights import Array
 from iconcap_edge._word_pieces import END
@@ -28,17 +31,22 @@ from iconcap_export._detector import Reference, check_detector, write_detector
 from iconcap_export._vlp_graphs import build_decoder
 from iconcap_export._vlp_texts import TEXTS, VOCABULARY, WORD_PIECES, write_texts
 from iconcap_train._faster_rcnn import FasterRcnn
-from iconcap_train._vlp import RegionInput, Vlp
+from iconcap_train._index import CREDIT, INDEX
+from iconcap_train._trained import Trained
+from iconcap_train._vlp import BlendInput, RegionInput, Vlp
 
 _MAX_DIFFERENCE = 1e-3  # in a logit
 _KNOWN = "decoder.known.safetensors"
 
 
+# For a decoder over embeddings, chosen on the dev images.
+_MINI_SEARCH, _MINI_CONFIDENCE = SearchDefaults(beams=3), 0.5
+
+
 @dataclass(frozen=True)
 class VlpSource:
-    model: Vlp
+    trained: Trained
     name: str  # for the credits
-    tokenizer: str
     whole_texts: bool = False
 
 
@@ -46,46 +54,55 @@ def export_vlp(
     source: VlpSource, output: Path, detector: tuple[FasterRcnn, Reference] | None = None
 ) -> float:
     """Returns the largest difference from the reference's logits that the check saw."""
+    trained = source.trained
+    whole_texts = source.whole_texts or trained.texts is not None
     if detector:
         _require_fit(detector[0], source)
     with new_folder(output) as draft:
-        tokens = source.model.config.vocabulary
-        write_texts(draft, source.tokenizer, tokens, source.whole_texts)
-        manifest = write_decoder(source.model, draft).manifest
-        head = manifest.head
-        assert isinstance(head, DecoderHead)
-        head.whole_texts = TEXTS if source.whole_texts else None
-        manifest.name = output.resolve().name
-        manifest.credits = [
-            Credit(what="decoder", source=source.name, licence="the checkpoint's"),
-            Credit(what="vocabulary", source="https://iconclass.org", licence="CC0-1.0"),
-        ]
+        write_texts(draft, trained, whole_texts)
+        manifest = Manifest(name=output.resolve().name)
+        if trained.encoder:
+            _add_encoder(open_model(trained.encoder), manifest, draft)
         if detector:
             vision = write_detector(detector[0], draft)
             check_detector(vision, detector[1])
-            manifest.vision = vision.manifest.vision
-            manifest.credits += vision.manifest.credits
-        difference = _check(seal(draft, manifest), head, source.model)
+            manifest.vision, manifest.credits = vision.manifest.vision, vision.manifest.credits
+        manifest.head = head = write_decoder(trained.model, draft)
+        head.whole_texts = TEXTS if whole_texts else None
+        licence = "Apache-2.0" if trained.encoder else "the checkpoint's"
+        manifest.credits = [
+            Credit(what="decoder", source=source.name, licence=licence),
+            *(credit for credit in manifest.credits if credit != CREDIT),
+            CREDIT,
+        ]
+        difference = _check(seal(draft, manifest), head, trained.model)
     return difference
 
 
-def write_decoder(model: Vlp, folder: Path) -> Bundle:
+def _add_encoder(lender: Bundle, manifest: Manifest, folder: Path) -> None:
+    manifest.vision, manifest.credits = encoder_stage(lender), lender.manifest.credits
+    lender.copy_files([*manifest.vision.names(), INDEX], folder)
+
+
+def write_decoder(model: Vlp, folder: Path) -> DecoderHead:
     """Add the graphs to a folder that holds the word pieces and the vocabulary."""
     sizes, takes = _sizes(model)
     weights = {name: values.numpy() for name, values in model.state_dict().items()}
-    search = SearchDefaults()
-    search.max_tokens = min(search.max_tokens, sizes.positions - sizes.prefix)
+    parts = build_decoder(weights, sizes, model.config.among_allowed)
     head = DecoderHead(
-        graphs=[save_parts(build_decoder(weights, sizes), folder, "decoder", "fp32")],
+        graphs=[save_parts(parts, folder, "decoder", "fp32")],
         known=_KNOWN,
         sizes=sizes,
         takes=takes,
         word_pieces=WORD_PIECES,
         vocabulary=VOCABULARY,
-        search=search,
     )
+    if isinstance(takes, EmbeddingInput):
+        head.search, head.min_confidence = _MINI_SEARCH, _MINI_CONFIDENCE
+    most = min(head.search.max_tokens, model.room)
+    head.search = head.search.model_copy(update={"max_tokens": most})
     _write_known(model, head, folder)
-    return seal(folder, Manifest(name="decoder", head=head))
+    return head
 
 
 def made_up_regions(sizes: RegionSizes, seed: int) -> Regions:
@@ -98,8 +115,19 @@ def made_up_regions(sizes: RegionSizes, seed: int) -> Regions:
     return Regions(*(part.astype(np.float32) for part in (features, scores, boxes)))
 
 
+def _made_up(head: DecoderHead, seed: int) -> tuple[tuple[Array, ...], dict[str, Array]]:
+    """One image's inputs: to the reference, and to the graphs."""
+    if isinstance(head.takes, RegionSizes):
+        regions = made_up_regions(head.takes, seed)
+        return regions, regions.decoder_inputs()
+    blend = unit(np.random.default_rng(seed).standard_normal(head.takes.width, np.float32))
+    return (blend,), {"embedding": blend}
+
+
 def _require_fit(detector: FasterRcnn, source: VlpSource) -> None:
-    gives, takes = detector.gives, _sizes(source.model)[1]
+    gives, takes = detector.gives, _sizes(source.trained.model)[1]
+    if not isinstance(takes, RegionSizes):
+        raise SetupError("wrong_weights", f"{source.name} reads embeddings, and takes no detector")
     if gives != takes:
         raise SetupError(
             "wrong_weights",
@@ -108,11 +136,11 @@ def _require_fit(detector: FasterRcnn, source: VlpSource) -> None:
         )
 
 
-def _sizes(model: Vlp) -> tuple[DecoderSizes, RegionSizes]:
+def _sizes(model: Vlp) -> tuple[DecoderSizes, EmbeddingInput | RegionSizes]:
     config, visual = model.config, model.visual
-    assert isinstance(visual, RegionInput)
-    takes = RegionSizes(features=visual.features, classes=visual.classes)
-    if config.positions <= takes.regions + 2 + KNOWN_STEPS:
+    assert isinstance(visual, RegionInput | BlendInput)
+    takes = visual.takes
+    if model.room <= KNOWN_STEPS:
         message = f"its {config.positions} positions leave no room for a caption after the regions"
         raise SetupError("unsupported_model", message)
     sizes = DecoderSizes(
@@ -120,16 +148,16 @@ def _sizes(model: Vlp) -> tuple[DecoderSizes, RegionSizes]:
         heads=config.heads,
         head_width=config.width // config.heads,
         tokens=config.vocabulary,
-        prefix=takes.regions + 2,
+        prefix=visual.places + 2,
         positions=config.positions,
     )
-    return sizes, takes
+    return sizes, EmbeddingInput(width=takes, index=INDEX) if isinstance(takes, int) else takes
 
 
 @torch.inference_mode()
-def _reference_logits(model: Vlp, regions: Regions, tokens: list[int]) -> Array:
+def _reference_logits(model: Vlp, image: tuple[Array, ...], tokens: list[int]) -> Array:
     """(len(tokens) + 1, vocabulary)."""
-    cache, rows = model.prefill(tuple(torch.from_numpy(part)[None] for part in regions)), []
+    cache, rows = model.prefill(tuple(torch.from_numpy(part)[None] for part in image)), []
     for word in [None, *torch.tensor(tokens, dtype=torch.long)[:, None]]:
         logits, cache = model.step(cache, word)
         rows.append(logits[0].numpy())
@@ -137,22 +165,23 @@ def _reference_logits(model: Vlp, regions: Regions, tokens: list[int]) -> Array:
 
 
 def _write_known(model: Vlp, head: DecoderHead, folder: Path) -> None:
-    regions = made_up_regions(head.takes, seed=0)
+    image, inputs = _made_up(head, seed=0)
     tokens = np.random.default_rng(0).integers(END + 2, head.sizes.tokens, KNOWN_STEPS - 1)
-    logits = _reference_logits(model, regions, tokens.tolist()).max(axis=1)
-    known = regions.decoder_inputs() | {"tokens": tokens, "logits": logits}
-    known["features"] = known["features"].astype(np.float16)  # they were made to fit
+    logits = _reference_logits(model, image, tokens.tolist()).max(axis=1)
+    known = inputs | {"tokens": tokens, "logits": logits}
+    if "features" in known:
+        known["features"] = known["features"].astype(np.float16)  # they were made to fit
     (folder / _KNOWN).write_bytes(save(known))
 
 
 def _check(bundle: Bundle, head: DecoderHead, model: Vlp) -> float:
     """Beam search on a batch, and then the reference's logits along the captions that it found."""
-    images = [made_up_regions(head.takes, seed) for seed in (1, 2)]
+    images, inputs = zip(*(_made_up(head, seed) for seed in (1, 2)), strict=True)
     steps = {"beams": 3, "min_tokens": KNOWN_STEPS - 1, "max_tokens": KNOWN_STEPS}
     search = head.search.model_copy(update=steps)
     with closing(Decoder(bundle, head.graphs[0], CpuBackend(None), search)) as decoder:
         differences = [decoder.disagreement()]
-        beams = decoder.write([image.decoder_inputs() for image in images])
+        beams = decoder.write(inputs)
     for image, beam in zip(images, beams, strict=True):
         tokens = [*beam.tokens, END][: max(1, len(beam.logits))]
         expected = _reference_logits(model, image, tokens[:-1])[range(len(tokens)), tokens]

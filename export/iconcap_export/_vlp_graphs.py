@@ -22,12 +22,12 @@ _HIDDEN = -1e4  # added to the score of a slot that may not be seen. It is in ra
 _FORBIDDEN = -1e9  # added to a logit, in FP32
 
 
-def build_decoder(weights: Mapping[str, Array], sizes: DecoderSizes) -> Parts:
+def build_decoder(weights: Mapping[str, Array], sizes: DecoderSizes, among_allowed: bool) -> Parts:
     """`weights` is the reference model's state dict."""
     constants: dict[str, Array] = {}
     return {
         "prefill": _Builder(weights, sizes, constants).prefill(),
-        "step": _Builder(weights, sizes, constants).step(),
+        "step": _Builder(weights, sizes, constants).step(among_allowed),
         "keep": _Builder(weights, sizes, constants).keep(),
     }
 
@@ -42,17 +42,11 @@ class _Builder:
         self._reshape, self._integers = self._network.reshape, self._network.integers
 
     def prefill(self) -> Network:
-        """From an image's regions to the keys and values of its places."""
+        """From an image's features to the keys and values of its places."""
         network, prefix = self._network, self._sizes.prefix
-        for name, reader in (("features", "features_in"), ("geometry", "geometry")):
-            width = self._weights[f"visual.{reader}.weight"].shape[1]
-            network.inputs.append(tensor(name, np.float32, "images", prefix - 2, width))
         network.outputs = self._cache("new_", prefix, "images")
-
-        x = self._add("Relu", [self._linear("features", "visual.features_in")], "visual.hidden")
-        word = self._add("Relu", [self._linear(x, "visual.features_out")], "visual.word")
-        position = self._add("Relu", [self._linear("geometry", "visual.geometry")], "visual.place")
-        x = self._add("Add", [word, position], "regions")
+        takes_blend = "visual.blend_in.weight" in self._weights
+        x = self._embed_blend() if takes_blend else self._embed_regions()
         x = self._add("Transpose", [x], "regions_first", perm=[1, 0, 2])
         x = self._add("Pad", [x, self._integers(1, 0, 0, 1, 0, 0)], "regions_framed")
         words, positions = self._weights["words.weight"], self._weights["positions.weight"]
@@ -68,7 +62,24 @@ class _Builder:
                 x = self._finish_block(x, layer, self._attend(queries, keys, values, None))
         return network
 
-    def step(self) -> Network:
+    def _embed_regions(self) -> str:
+        for name, reader in (("features", "features_in"), ("geometry", "geometry")):
+            shape = self._sizes.prefix - 2, self._weights[f"visual.{reader}.weight"].shape[1]
+            self._network.inputs.append(tensor(name, np.float32, "images", *shape))
+        x = self._add("Relu", [self._linear("features", "visual.features_in")], "visual.hidden")
+        word = self._add("Relu", [self._linear(x, "visual.features_out")], "visual.word")
+        position = self._add("Relu", [self._linear("geometry", "visual.geometry")], "visual.place")
+        return self._add("Add", [word, position], "regions")
+
+    def _embed_blend(self) -> str:
+        width = self._weights["visual.blend_in.weight"].shape[1]
+        self._network.inputs.append(tensor("embedding", np.float32, "images", width))
+        x = self._add("Mul", ["embedding", self._constant("spread", width**0.5)], "visual.spread")
+        x = self._add("Relu", [self._linear(x, "visual.blend_in")], "visual.hidden")
+        x = self._linear(x, "visual.blend_out")
+        return self._reshape(x, [0, self._sizes.prefix - 2, -1], "regions")
+
+    def step(self, among_allowed: bool) -> Network:
         """Writes its rows into the cache, and gives the best tokens at the [MASK] rows."""
         network, sizes = self._network, self._sizes
         network.inputs = [
@@ -106,7 +117,7 @@ class _Builder:
         x = self._norm(self._add("Gelu", [self._linear(x, "head")], "head.gelu"), "head_norm")
         x = self._add("MatMul", [x, "words"], "head.logits.product")
         bias = self._constant("word_bias", self._weights["word_bias"])
-        self._choose(self._add("Add", [x, bias], "head.logits"), best[-1])
+        self._choose(self._add("Add", [x, bias], "head.logits"), best[-1], among_allowed)
         return network
 
     def keep(self) -> Network:
@@ -162,16 +173,17 @@ class _Builder:
         x = self._add("Add", [x, self._linear(inner, f"{name}.mlp_out")], f"{name}.sum")
         return self._norm(x, f"{name}.mlp_norm")
 
-    def _choose(self, logits: str, count: int) -> None:
-        """Probabilities are over all tokens, allowed or not, as in the original."""
+    def _choose(self, logits: str, count: int, among_allowed: bool) -> None:
+        """In the original, probabilities are over all tokens, allowed or not."""
 
         def add(op: str, *inputs: str, **attributes: int) -> str:
             return self._add(op, inputs, f"{EXACT}{op}.{len(self._network.nodes)}", **attributes)
 
         last = self._integers(-1)
-        peak = add("ReduceMax", logits, last)
-        total = add("ReduceSum", add("Exp", add("Sub", logits, peak)), last)
         open_logits = add("Add", logits, self._penalty("allowed", _FORBIDDEN, f"{EXACT}bans"))
+        rivals = open_logits if among_allowed else logits
+        peak = add("ReduceMax", rivals, last)
+        total = add("ReduceSum", add("Exp", add("Sub", rivals, peak)), last)
         best = ["best_logits", f"{EXACT}best"]
         self._network.add_many("TopK", [open_logits, self._integers(count)], best)
         self._add("Cast", [best[1]], "best_tokens", to=TensorProto.INT32)

@@ -3,50 +3,39 @@
 import functools
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
-from tokenizers import BertWordPieceTokenizer
-
-from iconcap_edge._errors import SetupError
+from iconcap_edge._known_texts import KnownTexts
 from iconcap_edge._models import DEFAULT_MODEL, shipped
 from iconcap_edge._policy import Policy
 from iconcap_edge._progress import track
 from iconcap_edge._trie import Trie
 from iconcap_edge._vocabulary import Vocabulary
-from iconcap_edge._word_pieces import COMMA, END, MASK, START, WordPieces
+from iconcap_edge._word_pieces import WordPieces
 from iconcap_train._iconclass import Iconclass
+from iconcap_train._tokenizer import UNKNOWN, split
+from iconcap_train._trained import Trained
 
 WORD_PIECES, VOCABULARY, TEXTS = "word-pieces.txt", "vocabulary.json", "texts.safetensors"
-_FIXED = {START: "[CLS]", END: "[SEP]", MASK: "[MASK]", COMMA: ","}
 
 
-def write_texts(folder: Path, tokenizer: str, tokens: int, whole_texts: bool) -> None:
-    pieces = _read_pieces(tokenizer)
-    if len(pieces) != tokens or any(pieces[n : n + 1] != [p] for n, p in _FIXED.items()):
-        fault = f"{tokenizer} has {len(pieces):,} word pieces and the checkpoint {tokens:,}"
-        need = "they must be as many, with bert-base-cased's special tokens and comma"
-        raise SetupError("wrong_tokenizer", f"{fault}; {need}")
-    WordPieces(pieces).save(folder / WORD_PIECES)
+def write_texts(folder: Path, trained: Trained, whole_texts: bool) -> None:
+    """With `whole_texts`, also the trie: of the texts that it was trained on, or else of all."""
+    WordPieces(trained.pieces).save(folder / WORD_PIECES)
     vocabulary = _all_of_iconclass()
+    if trained.texts is not None:
+        vocabulary = _only(vocabulary, trained.texts)
     vocabulary.save(folder / VOCABULARY)
     if whole_texts:
-        splitter = BertWordPieceTokenizer({p: n for n, p in enumerate(pieces)}, lowercase=False)
-        texts = [entry["catalogue"] for entry in vocabulary.entries.values()]
-        split = splitter.encode_batch(texts, add_special_tokens=False)
-        Trie.of(text.ids for text in split if "[UNK]" not in text.tokens).save(folder / TEXTS)
+        texts = trained.texts or [entry["catalogue"] for entry in vocabulary.entries.values()]
+        tokens = split(trained.pieces, texts).values()
+        Trie.of(text for text in tokens if UNKNOWN not in text).save(folder / TEXTS)
 
 
-def _read_pieces(tokenizer: str) -> list[str]:
-    path = Path(tokenizer)
-    try:
-        if not path.exists():
-            path = Path(hf_hub_download(tokenizer, "vocab.txt"))
-        text = (path / "vocab.txt" if path.is_dir() else path).read_text(encoding="utf-8-sig")
-    except (OSError, ValueError) as error:
-        message = (
-            f"cannot read the vocab.txt of {tokenizer}; --tokenizer also takes a file: {error}"
-        )
-        raise SetupError("wrong_tokenizer", message) from error
-    return text.rstrip("\n").split("\n")
+def _only(vocabulary: Vocabulary, texts: list[str]) -> Vocabulary:
+    """The notations of these texts and their ancestors, in the same order."""
+    known = KnownTexts((entry["catalogue"], n) for n, entry in vocabulary.entries.items())
+    named = {phrase.notation for text in texts for phrase in known.join(text.split(","))}
+    kept = {step for notation in named if notation for step in vocabulary.lineage(notation)}
+    return Vocabulary({n: entry for n, entry in vocabulary.entries.items() if n in kept})
 
 
 @functools.cache

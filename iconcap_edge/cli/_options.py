@@ -40,6 +40,16 @@ References = Annotated[
 SkipLong = Annotated[
     bool, typer.Option("--skip-long", help="Leave out texts that are too long for the scorer.")
 ]
+BertConfig = Annotated[
+    Path | None,
+    typer.Option(
+        exists=True, dir_okay=False, metavar="FILE", help="A model's sizes. Default: BERT-base's."
+    ),
+]
+Tokenizer = Annotated[
+    str, typer.Option(metavar="NAME|FILE", help="Its vocab.txt, or a model on the hub.")
+]
+BERT = "google-bert/bert-base-cased"
 SOME_INPUTS_FAILED = 1
 
 

@@ -28,7 +28,7 @@ def test_the_graphs_are_standard_onnx_and_keep_the_logits_inside(vlp_bundle):
     assert max(d.dim_value for output in outputs for d in output.type.tensor_type.shape.dim) == 32
 
 
-def test_graphs_that_differ_are_not_written(model, tmp_path, monkeypatch):
+def test_graphs_that_differ_are_not_written(small_vlp, tmp_path, monkeypatch):
     build = _vlp.build_decoder
 
     def faulty(*arguments):
@@ -38,7 +38,7 @@ def test_graphs_that_differ_are_not_written(model, tmp_path, monkeypatch):
 
     monkeypatch.setattr(_vlp, "build_decoder", faulty)
     with pytest.raises(SetupError, match="differ from PyTorch's"):
-        _vlp.export_vlp(_vlp.VlpSource(model, "model.bin", BERT), tmp_path / "out")
+        _vlp.export_vlp(_vlp.VlpSource(small_vlp, "model.bin"), tmp_path / "out")
     assert list(tmp_path.iterdir()) == []
 
 
@@ -52,8 +52,8 @@ def test_another_vocabulary_is_refused(cli, vlp_reference, tmp_path):
     assert done.returncode == 2 and "has 2 word pieces and the checkpoint 28,996" in done.stderr
 
 
-def test_a_bundle_of_whole_texts_writes_wall_texts(model, vlp_reference, tmp_path):
-    _vlp.export_vlp(_vlp.VlpSource(model, "model.bin", BERT, True), tmp_path / "out")
+def test_a_bundle_of_whole_texts_writes_wall_texts(small_vlp, vlp_reference, tmp_path):
+    _vlp.export_vlp(_vlp.VlpSource(small_vlp, "model.bin", True), tmp_path / "out")
     assert Bundle.open(tmp_path / "out").manifest.head.whole_texts
     with Captioner(tmp_path / "out", language="de", search=Search(min_tokens=6)) as captioner:
         results = list(captioner.caption_many(sorted((vlp_reference / "regions").iterdir())))

@@ -73,8 +73,8 @@ def test_every_format_gives_back_what_was_written(write, kind, captions):
         ('{"a.jpg": 3}', "caption of a.jpg is not text"),
         ('[{"caption": "a"}]', "entry 1 names no image"),
         ('[{"image": "a", "text": "b"}]', "no entry in it has a caption"),
-        ("image,caption\na.jpg,dog, cat", "line 2: it has more cells"),
-        ('image\tcaption\na.jpg\t"Ecce Homo", detail', "line 2: .* double those inside"),
+        ("image,caption\na.jpg,dog, cat", "row 2: it has more cells"),
+        ('image\tcaption\na.jpg\t"Ecce Homo", detail', "row 2: .* double those inside"),
         ("image,caption,caption\na.jpg,b,c", "two columns caption"),
     ],
 )

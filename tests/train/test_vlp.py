@@ -68,7 +68,9 @@ def test_cached_steps_equal_the_full_pass_with_another_visual_input():
         logits, cache = model.step(cache, word)
         masked = caption.clone()
         masked[:, place] = MASK
-        torch.testing.assert_close(logits, model((image,), masked)[:, place], atol=1e-4, rtol=0)
+        places = torch.tensor([[place, -1]] * 3)
+        for full in (model((image,), masked, places), model((image,), caption, places, True)):
+            torch.testing.assert_close(logits, full, atol=1e-4, rtol=0)
         parents = torch.randperm(3)
         cache, image, caption = cache.select(parents), image[parents], caption[parents]
         word = caption[:, place]

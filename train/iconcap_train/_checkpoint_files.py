@@ -46,10 +46,14 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def read_pickle(path: Path) -> dict[Any, Any]:
+    return _as_dict(unpickle(path), path)
+
+
+def unpickle(path: Path) -> Any:
     """Arrays and plain data only, from Python 2 or 3."""
     try:
         with path.open("rb") as file:
-            return _as_dict(_PlainUnpickler(file, encoding="latin1").load(), path)
+            return _PlainUnpickler(file, encoding="latin1").load()
     except OSError as error:
         raise SetupError("wrong_weights", f"cannot read {path}: {error.strerror}") from error
     except (*_DAMAGE, AttributeError, MemoryError, OverflowError) as error:

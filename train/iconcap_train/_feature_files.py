@@ -37,11 +37,13 @@ class FeatureFiles:
             raise SetupError("no_features", f"{root} holds no .npz, .npy or _featXXX.h5 files")
         self._merged = [boxes] if boxes else merged if len(merged) == 1 else []
 
+    def has(self, image: str) -> bool:
+        return any(s in self._single or self._holder("feat", s) for s in _stems(image))
+
     def read(self, image: str) -> Regions:
-        """By the image's file name. VLP's tools disagree on where a stem with dots ends."""
-        name = Path(image).name
+        """By the image's file name."""
         try:
-            for stem in (Path(name).stem, name.split(".")[0]):
+            for stem in _stems(image):
                 if parts := self._parts(stem):
                     return _checked(parts)
         except InputError as error:
@@ -66,12 +68,23 @@ class FeatureFiles:
         return None if features is None else [features, scores, self._from_hdf5("bbox", stem)]
 
     def _from_hdf5(self, kind: str, stem: str) -> Array | None:
+        if not (path := self._holder(kind, stem)):
+            return None
+        with h5py.File(path, "r") as file:
+            return np.asarray(file[stem])
+
+    def _holder(self, kind: str, stem: str) -> Path | None:
         shards = self._shards.get((kind, stem[-3:]), [])
         for path in self._merged + shards if kind == "bbox" else shards:
             with h5py.File(path, "r") as file:
                 if stem in file:
-                    return np.asarray(file[stem])
+                    return path
         return None
+
+
+def _stems(image: str) -> tuple[str, str]:
+    """VLP's tools disagree on where a stem with dots ends."""
+    return Path(image).stem, Path(image).name.split(".")[0]
 
 
 def _checked(parts: list[Array | None]) -> Regions:

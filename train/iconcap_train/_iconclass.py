@@ -1,16 +1,14 @@
 """The Iconclass tree and texts, and how often catalogues use each notation."""
 
-import csv
-import io
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 import iconclass
 
 from iconcap_edge._errors import SetupError
+from iconcap_edge._tables import read_table
 from iconcap_edge._texts import catalogue_text, wall_text
 from iconcap_edge._vocabulary import LANGUAGES, Entry
 
@@ -20,6 +18,11 @@ _PACKAGE_CODES = {"ja": "jp"}
 _COLON_OUTSIDE_BRACKETS = re.compile(r":(?![^(]*\))")
 _KEY = re.compile(r"\(\+[^)]*\)?")
 _NAME = re.compile(r"\([^)]*\)")
+
+
+def label_parts(label: str) -> list[str]:
+    """Of a compound such as `61B:31A2212(+1)`."""
+    return [part.strip() for part in _COLON_OUTSIDE_BRACKETS.split(label)]
 
 
 class Iconclass:
@@ -53,14 +56,15 @@ class Iconclass:
 
         Keys are dropped, and so are names that Iconclass does not list and parts it does not know.
         """
-        found = []
-        for part in _COLON_OUTSIDE_BRACKETS.split(label):
-            part = " ".join(_KEY.sub("", part).split())
-            for candidate in (part, _NAME.sub("(...)", part), part.split("(")[0]):
-                if path := self._paths.get(candidate):
-                    found.append(path[-1])
-                    break
-        return found
+        return [found for part in label_parts(label) if (found := self.nearest(part))]
+
+    def nearest(self, part: str) -> str | None:
+        """One part of a label, without its key and, if Iconclass does not list that, its name."""
+        part = " ".join(_KEY.sub("", part).split())
+        for candidate in (part, _NAME.sub("(...)", part), part.split("(")[0]):
+            if path := self._paths.get(candidate):
+                return path[-1]
+        return None
 
     def path(self, notation: str) -> list[str]:
         """From the division down to the notation itself."""
@@ -81,39 +85,21 @@ class Iconclass:
 
 
 def count_uses(table: Path, vocabulary: Iconclass) -> Counter[str]:
-    """Uses per notation, from a CSV file with the columns `notation` and `count`."""
+    """Uses per notation, from a table with the columns `notation` and `count`."""
     uses: Counter[str] = Counter()
     unknown = []
-    try:
-        for label, count in _counts(table.read_text(encoding="utf-8-sig")):
-            notations = vocabulary.resolve(label)
-            for notation in notations:
-                uses[notation] += count
-            if not notations:
-                unknown.append(label)
-    except UnicodeError as error:
-        raise SetupError("bad_table", f"{table} is not UTF-8 text; save it as that") from error
-    except (ValueError, csv.Error) as error:
-        raise SetupError("bad_table", f"{table}, {error}") from error
+    for row in read_table(table, (["notation"], ["count"])):
+        label, count = row.cells["notation"], row.cells["count"]
+        if not count.isdecimal():
+            fault = f"row {row.number}: {count!r} is not a count in plain digits"
+            raise SetupError("bad_table", f"{table}, {fault}")
+        notations = vocabulary.resolve(label)
+        for notation in notations:
+            uses[notation] += int(count)
+        if not notations:
+            unknown.append(label)
     if not uses.total():
         raise SetupError("bad_table", f"{table} counts no Iconclass notation")
     if unknown:
         _log.warning("%s: %d row(s) hold no notation, such as %r", table, len(unknown), unknown[0])
     return +uses
-
-
-def _counts(text: str) -> Iterator[tuple[str, int]]:
-    header = text.partition("\n")[0]
-    rows = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=header.count), strict=True)
-    columns = [name.strip().lower() for name in next(rows, [])]
-    if not {"notation", "count"} <= set(columns):
-        raise ValueError("line 1: it must name the columns 'notation' and 'count'")
-    for row in rows:
-        if any(cell.strip() for cell in row[len(columns) :]):
-            raise ValueError(f"line {rows.line_num}: it has more cells than line 1")
-        cells = dict(zip(columns, map(str.strip, row), strict=False))
-        count = cells.get("count", "")
-        if count.isdecimal():
-            yield cells.get("notation", ""), int(count)
-        elif any(cells.values()):
-            raise ValueError(f"line {rows.line_num}: {count!r} is not a count in plain digits")

@@ -26,7 +26,7 @@ _NEIGHBOURS, _NEIGHBOUR_WEIGHT = 5, 0.3
 _PARENT_WEIGHT = 0.15
 _SUBTREE_WEIGHT = 0.7
 _SHARPNESS = 1.1  # averaging draws the vectors together, so the model's own scale is raised
-_TYPICAL_IMAGE_WEIGHT = 0.2
+TYPICAL_IMAGE_WEIGHT = 0.2
 _SUBJECT_SHARE = 0.003  # a branch with at most this share of all uses counts as one subject
 
 _NO_SUBJECT_LOG_PRIOR = -5.0
@@ -42,14 +42,15 @@ _NO_SUBJECT = (
     "random noise",
     "television static",
 )
+INDEX = "subjects.safetensors"
 _HEAD = SubjectHead(
-    index="subjects.safetensors",
+    index=INDEX,
     vocabulary="vocabulary.json",
     subject_confidence=Confidence(slope=1.03, offset=0.67),
     ancestor_confidence=Confidence(slope=0.92, offset=0.28),
     min_confidence=0.44,
 )
-_CREDIT = Credit(what="vocabulary", source="https://iconclass.org", licence="CC0-1.0")
+CREDIT = Credit(what="vocabulary", source="https://iconclass.org", licence="CC0-1.0")
 
 
 def build_index(
@@ -76,7 +77,7 @@ def build_index(
         vectors = np.concatenate([vectors, embedded[len(prompts) :]])
         vectors *= tower.logit_scale * _SHARPNESS
         priors = np.append(np.log(shares), [_NO_SUBJECT_LOG_PRIOR] * len(_NO_SUBJECT))
-        tensors = _compact(vectors, priors - _TYPICAL_IMAGE_WEIGHT * vectors @ typical_image)
+        tensors = _compact(vectors, priors - TYPICAL_IMAGE_WEIGHT * vectors @ typical_image)
         tensors["lineages"] = lineages
         tensors["likeness"] = np.minimum(1, _SUBJECT_SHARE / (branches @ shares), dtype=np.float32)
 
@@ -84,7 +85,7 @@ def build_index(
         (draft / _HEAD.index).write_bytes(save(tensors))
         vocabulary.save(draft / _HEAD.vocabulary)
         manifest.head, manifest.name = _HEAD, output.resolve().name
-        manifest.credits = [*(c for c in manifest.credits if c != _CREDIT), _CREDIT]
+        manifest.credits = [*(c for c in manifest.credits if c != CREDIT), CREDIT]
         seal(draft, manifest)
     return len(notations)
 

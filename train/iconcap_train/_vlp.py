@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from iconcap_edge._manifest import RegionSizes
 from iconcap_edge._word_pieces import END, MASK, START
 
 EPSILON = 1e-5  # in every norm. BERT's own is 1e-12.
@@ -29,6 +30,7 @@ class VlpConfig:
     positions: int = 512
     segments: int = 6
     dropout: float = 0.1
+    among_allowed: bool = False  # it learned only to choose among the words that a trie allows
 
 
 class RegionInput(nn.Module):
@@ -38,7 +40,9 @@ class RegionInput(nn.Module):
         self, config: VlpConfig, features: int = 2048, classes: int = 1601, hidden: int = 2048
     ) -> None:
         super().__init__()
-        self.features, self.classes = features, classes
+        self.sizes = {"features": features, "classes": classes, "hidden": hidden}
+        self.takes = RegionSizes(features=features, classes=classes)
+        self.places = self.takes.regions
         self.features_in = nn.Linear(features, hidden)
         self.features_out = nn.Linear(hidden, config.width)
         self.geometry = nn.Linear(6 + classes, config.width)
@@ -60,6 +64,22 @@ class RegionInput(nn.Module):
         return embedded
 
 
+class BlendInput(nn.Module):
+    """vlp-mini's visual input: a few places from one vector of length 1."""
+
+    def __init__(self, config: VlpConfig, width: int, hidden: int, places: int) -> None:
+        super().__init__()
+        self.sizes = {"width": width, "hidden": hidden, "places": places}
+        self.takes, self.places = width, places
+        self.blend_in = nn.Linear(width, hidden)
+        self.blend_out = nn.Linear(hidden, places * config.width)
+
+    def forward(self, blend: Tensor) -> Tensor:
+        hidden = self.blend_in(blend * self.takes**0.5).relu()
+        places: Tensor = self.blend_out(hidden).unflatten(-1, (self.places, -1))
+        return places
+
+
 class Block(nn.Module):
     def __init__(self, config: VlpConfig) -> None:
         super().__init__()
@@ -75,7 +95,7 @@ class Block(nn.Module):
     def forward(
         self, x: Tensor, past: KeysValues | None, visible: Tensor | None
     ) -> tuple[Tensor, KeysValues]:
-        """`x` is (batch, new, width), and `visible` is (new, past + new) or None for all."""
+        """`x` is (batch, new, width), and `visible` ends in (new, past + new), or is None."""
         q, k, v = (
             layer(x).unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for layer in (self.query, self.key, self.value)
@@ -119,17 +139,36 @@ class Vlp(nn.Module):
         self.head_norm = nn.LayerNorm(config.width, EPSILON)
         self.word_bias = nn.Parameter(torch.zeros(config.vocabulary))
 
-    def forward(self, image: tuple[Tensor, ...], caption: Tensor) -> Tensor:
-        """For training: logits (batch, words, vocabulary) at every place of a masked caption.
+    @property
+    def room(self) -> int:
+        """Positions for a caption and its end token."""
+        assert isinstance(self.visual, RegionInput | BlendInput)
+        return self.config.positions - self.visual.places - 2
+
+    def forward(
+        self, image: tuple[Tensor, ...], caption: Tensor, places: Tensor, beside: bool = False
+    ) -> Tensor:
+        """For training: logits (predictions, vocabulary) at `places` (batch, most; -1 is none).
 
         `image` holds the visual input's arguments. Padding needs no mask, as no word sees ahead.
+        The caption holds its own [MASK]s or, with `beside`, is whole: then each place gets a [MASK]
+        beside it that sees what it would in decoding, so one pass can predict every word.
         """
         prefix = self._embed_prefix(image)
-        known = prefix.shape[1]
+        known, wanted, places = prefix.shape[1], places >= 0, places.clamp(min=0)
         x = torch.cat([prefix, self._embed_caption(caption, known)], dim=1)
-        visible = torch.ones(x.shape[1], x.shape[1], dtype=torch.bool, device=x.device).tril()
-        visible[:, :known] = True
-        return self._logits(self._run(x, None, visible)[0][:, known:])
+        order = torch.arange(x.shape[1], device=x.device)
+        last_seen = order.clamp(min=known - 1).expand(len(x), -1)
+        rows = known + places
+        if beside:
+            rows = x.shape[1] + torch.arange(places.shape[1], device=x.device).expand_as(places)
+            masks = self.words.weight[MASK] + self.segments.weight[CAPTION_SEGMENT]
+            x = torch.cat([x, masks + self.positions(known + places)], dim=1)
+            last_seen = torch.cat([last_seen, known + places - 1], dim=1)
+        order = torch.arange(x.shape[1], device=x.device)
+        visible = (order <= last_seen[..., None]) | (order == order[:, None])
+        x = self._run(x, None, visible[:, None])[0]
+        return self._logits(x.take_along_dim(rows[..., None], dim=1)[wanted])
 
     def prefill(self, image: tuple[Tensor, ...]) -> Cache:
         return Cache(self._run(self._embed_prefix(image), None, None)[1])

@@ -1,6 +1,7 @@
 """Loads the checkpoints of the original VLP implementation (LuoweiZhou/VLP)."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -39,7 +40,7 @@ _TIED_WORDS = "cls.predictions.decoder.weight"
 _HEAD_COPIES, _DECODING_COPY = 4, 3
 
 
-class _BertConfig(BaseModel):
+class BertConfig(BaseModel):
     """Rows of positions and segments are not read from it: VLP widens those after loading BERT."""
 
     hidden_size: PositiveInt = 768
@@ -49,11 +50,21 @@ class _BertConfig(BaseModel):
     hidden_dropout_prob: float = Field(0.1, ge=0, lt=1)
     hidden_act: Literal["gelu"] = "gelu"
 
+    def sizes(self, vocabulary: int) -> VlpConfig:
+        return VlpConfig(
+            width=self.hidden_size,
+            layers=self.num_hidden_layers,
+            heads=self.num_attention_heads,
+            inner_width=self.intermediate_size,
+            vocabulary=vocabulary,
+            dropout=self.hidden_dropout_prob,
+        )
+
 
 def load_vlp(checkpoint: Path, bert_config: Path | None = None) -> Vlp:
     """The model, in FP32 and ready to decode. Without a config, its sizes are BERT-base's."""
     tensors = _read_tensors(checkpoint)
-    config = _config(_read_bert_config(bert_config), tensors)
+    config = _config(read_bert_config(bert_config), tensors)
     with torch.device("meta"):
         model = Vlp(config, _region_input(config, tensors))
     for name, tensor in tensors.items():
@@ -61,8 +72,8 @@ def load_vlp(checkpoint: Path, bert_config: Path | None = None) -> Vlp:
         if name.startswith("cls.predictions.transform.") and is_stacked:
             tensors[name] = tensor.chunk(_HEAD_COPIES)[_DECODING_COPY]
 
-    ours = {_original_name(name): name for name in model.state_dict()}
-    shapes = {_original_name(name): tuple(t.shape) for name, t in model.state_dict().items()}
+    ours = {original_name(name): name for name in model.state_dict()}
+    shapes = {original_name(name): tuple(t.shape) for name, t in model.state_dict().items()}
     shapes[_TIED_WORDS] = shapes[_WORDS]
     shapes["bert.pooler.dense.weight"] = (config.width, config.width)  # saved, but never used
     shapes["bert.pooler.dense.bias"] = (config.width,)
@@ -72,7 +83,7 @@ def load_vlp(checkpoint: Path, bert_config: Path | None = None) -> Vlp:
     return model.eval()
 
 
-def _original_name(name: str) -> str:
+def original_name(name: str) -> str:
     if name == "word_bias":
         return "cls.predictions.bias"
     module, _, parameter = name.rpartition(".")
@@ -92,11 +103,11 @@ def _read_tensors(path: Path) -> dict[str, Tensor]:
     return tensors
 
 
-def _read_bert_config(path: Path | None) -> _BertConfig:
+def read_bert_config(path: Path | None) -> BertConfig:
     if path is None:
-        return _BertConfig()
+        return BertConfig()
     try:
-        config = _BertConfig.model_validate_json(path.read_text(encoding="utf-8-sig"))
+        config = BertConfig.model_validate_json(path.read_text(encoding="utf-8-sig"))
     except ValidationError as error:
         raise bad_config(path, error) from error
     except (OSError, UnicodeError) as error:
@@ -106,22 +117,14 @@ def _read_bert_config(path: Path | None) -> _BertConfig:
     return config
 
 
-def _config(bert: _BertConfig, tensors: dict[str, Tensor]) -> VlpConfig:
+def _config(bert: BertConfig, tensors: dict[str, Tensor]) -> VlpConfig:
     def rows(module: str) -> int:
         """1 for a table that is missing, which the check of all keys then reports."""
         table = tensors.get(f"{_MODULES[module]}.weight")
         return len(table) if table is not None and table.dim() else 1
 
-    return VlpConfig(
-        width=bert.hidden_size,
-        layers=bert.num_hidden_layers,
-        heads=bert.num_attention_heads,
-        inner_width=bert.intermediate_size,
-        vocabulary=rows("words"),
-        positions=rows("positions"),
-        segments=max(rows("segments"), CAPTION_SEGMENT + 1),
-        dropout=bert.hidden_dropout_prob,
-    )
+    segments = max(rows("segments"), CAPTION_SEGMENT + 1)
+    return replace(bert.sizes(rows("words")), positions=rows("positions"), segments=segments)
 
 
 def _region_input(config: VlpConfig, tensors: dict[str, Tensor]) -> RegionInput:

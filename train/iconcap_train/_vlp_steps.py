@@ -41,6 +41,8 @@ class TorchSteps:
         logits, self._cache = self._model.step(self._cache, words)
         logits = logits.float().view(allowed.shape)
         is_open = torch.from_numpy(allowed).to(self._device)
-        best, tokens = logits.where(is_open, -1e9).topk(self._beams)
-        found = (tokens, best, best - logits.logsumexp(dim=-1, keepdim=True))
+        open_logits = logits.where(is_open, -1e9)
+        best, tokens = open_logits.topk(self._beams)
+        rivals = open_logits if self._model.config.among_allowed else logits
+        found = (tokens, best, best - rivals.logsumexp(dim=-1, keepdim=True))
         return Candidates(*(part.cpu().numpy() for part in found))

@@ -1,0 +1,42 @@
+"""Finds copies of one image, at any size or JPEG quality."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+from scipy import fft, sparse
+
+from iconcap_edge._images import ImageInput, read_picture
+from iconcap_edge._weights import Array
+
+_SIDE, _FREQUENCIES = 32, 8
+_MOST_BITS_APART = 4
+_BAND_BITS = 13  # with a band more than the bits that may differ, two copies share a whole band
+
+
+def fingerprint(image: ImageInput) -> int:
+    """64 bits: which of its lowest frequencies are above their median."""
+    grey = read_picture(image, _SIDE).image.convert("L")
+    pixels = np.asarray(grey.resize((_SIDE, _SIDE), Image.Resampling.BOX), np.float32)
+    lowest = fft.dctn(pixels)[1 : _FREQUENCIES + 1, 1 : _FREQUENCIES + 1]
+    return int.from_bytes(np.packbits(lowest > np.median(lowest)).tobytes(), "big")
+
+
+def groups(fingerprints: Sequence[int]) -> Array:
+    """A number for each, which copies share."""
+    numbers = {value: number for number, value in enumerate(dict.fromkeys(fingerprints))}
+    bands = defaultdict(list)
+    for value, band in itertools.product(numbers, range(_MOST_BITS_APART + 1)):
+        bands[band, value >> band * _BAND_BITS & (1 << _BAND_BITS) - 1].append(value)
+    pairs = [
+        (numbers[one], numbers[other])
+        for values in bands.values()
+        for one, other in itertools.combinations(values, 2)
+        if (one ^ other).bit_count() <= _MOST_BITS_APART
+    ]
+    ends = np.array(pairs, int).reshape(-1, 2).T
+    graph = sparse.coo_array((np.ones(len(pairs)), tuple(ends)), (len(numbers),) * 2)
+    labels: Array = sparse.csgraph.connected_components(graph, directed=False)[1]
+    return labels[[numbers[value] for value in fingerprints]]
