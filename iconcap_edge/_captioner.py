@@ -2,27 +2,36 @@
 
 import functools
 import itertools
+import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
 from types import TracebackType
+from typing import Any
 
 from PIL import Image
 
 from iconcap_edge._bundle import Bundle
+from iconcap_edge._crop import read_cropped
 from iconcap_edge._encoder import BATCH_SIZE
 from iconcap_edge._errors import InputError, SetupError
-from iconcap_edge._images import ImageInput
+from iconcap_edge._images import ImageInput, Readable
+from iconcap_edge._manifest import DecoderHead
 from iconcap_edge._models import DEFAULT_MODEL, open_model
 from iconcap_edge._pipelines import Pipeline, Settings, open_pipeline
-from iconcap_edge._policy import Policy
-from iconcap_edge._results import Caption, Description
+from iconcap_edge._policy import read_policy
+from iconcap_edge._regions import is_region_file
+from iconcap_edge._results import Caption, Wording
 from iconcap_edge._search import Search
-from iconcap_edge._sources import Prepared, Stream, prepared_or_error
+from iconcap_edge._sources import Prepared, Stream, read_ahead, source_name
 from iconcap_edge._stage import check_precision
+from iconcap_edge._vocabulary import check_language
 from iconcap_edge.backends import open_on
 from iconcap_edge.backends._contract import Backend
 
-DEFAULT_TOP = 5
+_log = logging.getLogger("iconcap_edge")
+DEFAULT_TOP = Wording().top
 
 
 class Captioner:
@@ -36,6 +45,8 @@ class Captioner:
         threads: CPU threads; by default one per core.
         top: How many specific subjects to list at least, accepted or not.
         min_confidence: The confidence from which a subject is accepted; by default the model's.
+        policy: A curator's TOML file, which blocks, allows and rewords subjects.
+        crop: Find the artwork in each photograph, and straighten it.
         search: For a model with a decoder: beams and limits; by default the model's.
         offline: Fail instead of fetching a model.
 
@@ -53,21 +64,33 @@ class Captioner:
         threads: int | None = None,
         top: int = DEFAULT_TOP,
         min_confidence: float | None = None,
+        policy: str | os.PathLike[str] | None = None,
+        crop: bool = False,
         search: Search | None = None,
         offline: bool = False,
     ) -> None:
         if not isinstance(top, int) or top < 1:
             raise SetupError("bad_setting", f"top must be 1 or more, not {top!r}")
+        check_language(language)
         check_precision(precision)
-        self._settings = Settings(
-            precision, Policy(language, min_confidence), search or Search(), top
-        )
+        self._wording, self._crop = Wording(language, top), crop
+        self._policy = read_policy(None if policy is None else Path(policy), min_confidence)
+        self._settings = Settings(precision, self._policy, search or Search())
         # Opened once a backend is there, so that a wrong one is refused before any download.
         bundle = functools.cache(lambda: open_model(model, offline=offline))
         self._backend, self._pipeline = open_on(
             backend, threads, lambda opened: self._open_pipeline(bundle(), opened)
         )
-        self._manifest = bundle().manifest
+        self._manifest = manifest = bundle().manifest
+        try:
+            self._policy.check(self._pipeline.head.vocabulary)
+        except SetupError:
+            self.close()
+            raise
+        head = manifest.head
+        if language != "en" and isinstance(head, DecoderHead) and not head.whole_texts:
+            message = "%s writes its captions in English; only its subjects are given in %r"
+            _log.warning(message, manifest.name, language)
 
     def caption(self, image: ImageInput) -> Caption:
         """Caption a path, a file's bytes, a PIL image, or a uint8 RGB array (height, width, 3).
@@ -78,8 +101,8 @@ class Captioner:
             InputError: The image cannot be read.
             DeviceError: The GPU was lost.
         """
-        prepared = self._pipeline.prepare(image)
-        result = self._result(prepared, self._pipeline.describe([prepared.values])[0])
+        (found,) = self._find([self._prepare(image)])
+        result = self._word(found, self._wording, self._crop)
         if isinstance(result, InputError):
             raise result
         return result
@@ -114,28 +137,61 @@ class Captioner:
     def _caption_all(
         self, items: Iterable[ImageInput | Stream | InputError]
     ) -> Iterator[Caption | InputError]:
-        # Each input is read as it arrives, so a caller may reuse one frame buffer for them all.
-        prepared = (prepared_or_error(self._pipeline.prepare, item) for item in items)
+        prepared = read_ahead(self._prepare, items, 2 * BATCH_SIZE)
         while batch := list(itertools.islice(prepared, BATCH_SIZE)):
-            values = [item.values for item in batch if isinstance(item, Prepared)]
-            found = iter(self._pipeline.describe(values) if values else ())
-            for item in batch:
-                yield self._result(item, next(found)) if isinstance(item, Prepared) else item
+            for found in self._find(batch):
+                yield self._word(found, self._wording, self._crop)
 
-    def _result(self, item: Prepared, found: Description | InputError) -> Caption | InputError:
+    # A caption takes three steps. The service runs each where it suits, with a request's settings.
+
+    def _prepare(self, item: Readable, crop: bool | None = None) -> Prepared:
+        if (self._crop if crop is None else crop) and not is_region_file(Path(source_name(item))):
+            item = read_cropped(item)
+        return self._pipeline.prepare(item)
+
+    def _find(self, batch: Sequence[Prepared | InputError]) -> list[Prepared | InputError]:
+        """The same inputs, with the model's findings as their values."""
+        values = [item.values for item in batch if isinstance(item, Prepared)]
+        findings = iter(self._pipeline.find(values) if values else ())
+
+        def found(item: Prepared) -> Prepared | InputError:
+            if isinstance(finding := next(findings), InputError):
+                return InputError(finding.code, finding.message, item.source)
+            return Prepared(finding, item.source, item.sha256)
+
+        return [found(item) if isinstance(item, Prepared) else item for item in batch]
+
+    def _word(
+        self, found: Prepared | InputError, wording: Wording, crop: bool
+    ) -> Caption | InputError:
         if isinstance(found, InputError):
-            return InputError(found.code, found.message, item.source)
+            return found
+        description = self._pipeline.head.describe(found.values, wording)
         return Caption(
-            source=item.source,
-            sha256=item.sha256,
-            status="ok" if found.is_sure else "unsure",
-            caption=found.caption,
-            origin="generated",
-            subjects=tuple(found.subjects),
-            model=self._manifest.name,
-            revision=self._manifest.revision,
-            backend=self._backend.name,
-            precision="+".join(dict.fromkeys(stage.precision for stage in self._pipeline.stages)),
-            language=self._settings.policy.language,
-            token_ids=found.token_ids,
+            source=found.source,
+            sha256=found.sha256,
+            status="ok" if description.is_sure else "unsure",
+            caption=description.caption,
+            origin="approved" if description.is_approved else "generated",
+            subjects=tuple(description.subjects),
+            token_ids=description.token_ids,
+            **self._provenance(wording, crop),
         )
+
+    def _provenance(self, wording: Wording, crop: bool) -> dict[str, Any]:
+        """The fields of a result that do not depend on the image."""
+        settings = {
+            "top": wording.top,
+            "min_confidence": self._policy.min_confidence,
+            "policy": self._policy.digest,
+            **asdict(self._settings.search),
+        }
+        given = [f"{name}={value}" for name, value in settings.items() if value is not None]
+        return {
+            "model": self._manifest.name,
+            "revision": self._manifest.revision,
+            "backend": self._backend.name,
+            "precision": "+".join(dict.fromkeys(s.precision for s in self._pipeline.stages)),
+            "language": wording.language,
+            "settings": " ".join(given + ["crop"] * crop),
+        }

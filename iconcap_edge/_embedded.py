@@ -1,10 +1,7 @@
 """A set's images and texts as vectors, and the scores that follow from them."""
 
-import functools
 import itertools
-import os
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +11,7 @@ from iconcap_edge._errors import InputError
 from iconcap_edge._images import ImageInput
 from iconcap_edge._progress import progress
 from iconcap_edge._scores import Score, Scores
-from iconcap_edge._sources import Prepared, Stream, prepared_or_error
+from iconcap_edge._sources import Prepared, Stream, read_ahead
 from iconcap_edge._text_encoder import TextEncoder, Tokens
 from iconcap_edge._weights import Array
 
@@ -46,22 +43,14 @@ class Embedded:
         self, images: Iterable[ImageInput | Stream | InputError], advance: Advance | None = None
     ) -> None:
         encoder = self._towers.images
-        prepare = functools.partial(prepared_or_error, encoder.prepare)
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as readers:
-            # Pixels in memory are read at once, since a caller may reuse their buffer.
-            jobs = (
-                readers.submit(prepare, image).result
-                if isinstance(image, str | os.PathLike)
-                else functools.partial(lambda done: done, prepare(image))
-                for image in images
-            )
-            while batch := [job() for job in list(itertools.islice(jobs, encoder.batch_size))]:
-                values = [item.values for item in batch if isinstance(item, Prepared)]
-                found = iter(encoder.embed(values) if values else ())
-                self.sources += [item.source for item in batch]
-                self.images += [next(found) if isinstance(i, Prepared) else i for i in batch]
-                if advance:
-                    advance(len(batch))
+        prepared = read_ahead(encoder.prepare, images, encoder.batch_size)
+        while batch := list(itertools.islice(prepared, encoder.batch_size)):
+            values = [item.values for item in batch if isinstance(item, Prepared)]
+            found = iter(encoder.embed(values) if values else ())
+            self.sources += [item.source for item in batch]
+            self.images += [next(found) if isinstance(i, Prepared) else i for i in batch]
+            if advance:
+                advance(len(batch))
 
     def add_texts(self, texts: Iterable[str], advance: Advance | None = None) -> None:
         """`advance` counts distinct texts."""

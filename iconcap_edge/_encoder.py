@@ -9,9 +9,9 @@ from safetensors.numpy import load_file
 
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._errors import SetupError
-from iconcap_edge._images import WHOLE, ImageInput, read_picture
+from iconcap_edge._images import WHOLE, Readable, read_picture
 from iconcap_edge._manifest import EncoderStage, GraphFiles, Preprocessing
-from iconcap_edge._sources import Prepared, Stream
+from iconcap_edge._sources import Prepared
 from iconcap_edge._stage import Stage, Tolerances, choose_graphs, open_stage, relative_error
 from iconcap_edge._weights import Array
 from iconcap_edge.backends._contract import Backend, Span
@@ -23,7 +23,7 @@ BATCH_SIZE = 4
 _CLIP_BATCH_SIZE = 16  # its images have a quarter of the tokens
 
 
-def prepare(item: ImageInput | Stream, settings: Preprocessing) -> Prepared:
+def prepare(item: Readable, settings: Preprocessing) -> Prepared:
     # Decoders shrink with a box filter. Leaving the last halving to the model's own filter keeps
     # the result close to a resize of the full picture. CLIPScore's recipe is followed exactly.
     size, crops = settings.size, settings.fit == "crop"
@@ -77,7 +77,7 @@ class Encoder(Stage):
         self.batch_size = _CLIP_BATCH_SIZE if encoder_stage(bundle).kind == "clip" else BATCH_SIZE
         self._graph = self._load(PART, [{"batch": Span(1, 1, self.batch_size)}], repeats=True)
 
-    def prepare(self, item: ImageInput | Stream) -> Prepared:
+    def prepare(self, item: Readable) -> Prepared:
         return prepare(item, self._settings)
 
     def embed(self, batch: Sequence[Array]) -> Array:

@@ -40,8 +40,13 @@ class Picture:
     sha256: str | None
 
 
-def read_picture(item: ImageInput | Stream, min_side: int) -> Picture:
+Readable = ImageInput | Stream | Picture
+
+
+def read_picture(item: Readable, min_side: int) -> Picture:
     """Read an image, shrinking it on the way as long as both sides keep `min_side` pixels."""
+    if isinstance(item, Picture):
+        return item
     with reading(item) as source:
         if isinstance(item, np.ndarray):
             item = _from_array(item)

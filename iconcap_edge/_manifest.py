@@ -118,6 +118,11 @@ class Confidence(BaseModel):
         return round(0.5 + math.tanh(log_odds / 2) / 2, 4)
 
 
+class TaughtFiles(BaseModel):
+    works: FileName
+    tensors: FileName
+
+
 class SubjectHead(BaseModel):
     kind: Literal["subjects"] = "subjects"
     index: FileName
@@ -125,9 +130,11 @@ class SubjectHead(BaseModel):
     subject_confidence: Confidence
     ancestor_confidence: Confidence
     min_confidence: float = Field(ge=0, le=1)
+    taught: TaughtFiles | None = None
 
     def names(self) -> list[str]:
-        return [self.index, self.vocabulary]
+        taught = [self.taught.works, self.taught.tensors] if self.taught else []
+        return [self.index, self.vocabulary, *taught]
 
 
 class DecoderSizes(BaseModel):

@@ -1,5 +1,7 @@
 """How results are written."""
 
+import base64
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -7,10 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from PIL import Image
+
 from iconcap_edge._errors import InputError, SetupError
 from iconcap_edge._results import Caption
 
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
@@ -33,6 +37,13 @@ def as_text(result: Caption, *, with_subjects: bool) -> str:
             for s in result.subjects
         ]
     return "\n".join(map(printable, lines))
+
+
+def as_data_uri(image: Image.Image, longest_side: int, quality: int) -> str:
+    image = image.copy()
+    image.thumbnail((longest_side, longest_side))
+    image.save(jpeg := io.BytesIO(), "JPEG", quality=quality, optimize=True)
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"
 
 
 @contextmanager

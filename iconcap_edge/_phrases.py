@@ -3,11 +3,12 @@
 import itertools
 import math
 
+from iconcap_edge._filter import softened
 from iconcap_edge._known_texts import KnownTexts, Phrase
 from iconcap_edge._policy import Policy
 from iconcap_edge._results import Description, Subject
 from iconcap_edge._search import Beam
-from iconcap_edge._vocabulary import Vocabulary, uri
+from iconcap_edge._vocabulary import Vocabulary
 from iconcap_edge._word_pieces import COMMA, WordPieces
 
 
@@ -30,21 +31,21 @@ class PhraseReader:
         texts += [(e["wall"]["en"], n) for n, e in entries.items() if not policy.allows(n)]
         self._known = KnownTexts(texts)
 
-    def describe(self, beam: Beam) -> Description:
+    def describe(self, beam: Beam, language: str) -> Description:
         subjects: dict[str, Subject] = {}
         said: list[tuple[str, str | None]] = []
         for phrase in self._phrases(beam.tokens):
             notation = phrase.notation
             if notation is None:
-                if not self._whole_texts:  # there it is the stump of a text that the limit cut
+                # Among whole texts it is the stump of one that the limit cut.
+                if not self._whole_texts and not self._policy.only:
                     said.append((self._as_written(beam, phrase), None))
             elif self._policy.allows(notation):
-                subject = self._subject(
-                    notation, beam.log_probabilities[phrase.start : phrase.stop]
-                )
+                gains = beam.log_probabilities[phrase.start : phrase.stop]
+                subject = self._subject(notation, gains, language)
                 subjects[notation] = max(subjects.get(notation, subject), subject, key=_confidence)
-                text = subject.text if self._whole_texts else self._as_written(beam, phrase)
-                said.append((text, notation))
+                written = self._policy.own_text(notation, "en") or self._as_written(beam, phrase)
+                said.append((subject.text if self._whole_texts else written, notation))
         sure = [text for text, notation in said if not notation or subjects[notation].accepted]
         caption = self._join(sure)
         return Description(
@@ -71,16 +72,18 @@ class PhraseReader:
     def _join(self, texts: list[str]) -> str:
         if self._whole_texts:
             return ", ".join(dict.fromkeys(texts))
-        return self._policy.reword(", ".join(filter(None, texts)))
+        return softened(", ".join(filter(None, texts)), "en")
 
-    def _subject(self, notation: str, log_probabilities: tuple[float, ...]) -> Subject:
+    def _subject(
+        self, notation: str, log_probabilities: tuple[float, ...], language: str
+    ) -> Subject:
         confidence = round(math.exp(sum(log_probabilities)), 4)
         return Subject(
             notation=notation,
-            text=self._policy.reword(self._vocabulary.wall_text(notation, self._policy.language)),
+            text=self._policy.text(self._vocabulary, notation, language),
             confidence=confidence,
             accepted=confidence >= self._threshold,
-            uri=uri(notation),
+            uri=self._vocabulary.uri(notation),
         )
 
 

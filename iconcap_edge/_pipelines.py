@@ -1,6 +1,6 @@
 """The ways from an input to its description: a vision stage, then an index or a decoder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from iconcap_edge._decoder import open_decoder
 from iconcap_edge._detector import open_detector
 from iconcap_edge._encoder import Encoder, open_encoder
 from iconcap_edge._errors import InputError, SetupError
-from iconcap_edge._images import ImageInput, looks_like_image
+from iconcap_edge._images import Readable, looks_like_image
 from iconcap_edge._manifest import (
     DecoderHead,
     DetectorStage,
@@ -23,12 +23,13 @@ from iconcap_edge._manifest import (
 )
 from iconcap_edge._policy import Policy
 from iconcap_edge._regions import Regions, is_region_file, read_input
-from iconcap_edge._results import Description
-from iconcap_edge._search import Search, settle
-from iconcap_edge._sources import Prepared, Stream
+from iconcap_edge._results import Description, Wording
+from iconcap_edge._search import Beam, Search, settle
+from iconcap_edge._sources import Prepared
 from iconcap_edge._stage import Stage
 from iconcap_edge._subject_vectors import SubjectVectors
-from iconcap_edge._subjects import SubjectIndex
+from iconcap_edge._subjects import Finding, SubjectIndex
+from iconcap_edge._vocabulary import Vocabulary
 from iconcap_edge._writer import Writer
 from iconcap_edge.backends._contract import Backend
 
@@ -38,20 +39,30 @@ class Settings:
     precision: str
     policy: Policy
     search: Search
-    top: int
+    open_encoder: Callable[[Bundle, Backend, str], Encoder] = open_encoder  # benchmarks swap it
+
+
+class Head(Protocol):
+    vocabulary: Vocabulary
+
+    def describe(self, finding: Any, wording: Wording) -> Description:
+        """Puts a finding into words, which needs no model."""
 
 
 class Pipeline(Protocol):
     stages: list[Stage]
 
+    @property
+    def head(self) -> Head: ...
+
     def accepts(self, path: Path) -> bool:
         """Whether a file found in a folder is meant as an input."""
 
-    def prepare(self, item: ImageInput | Stream) -> Prepared:
+    def prepare(self, item: Readable) -> Prepared:
         """The work that needs no model, which threads do side by side."""
 
-    def describe(self, batch: Sequence[Any]) -> Sequence[Description | InputError]:
-        """`batch` holds the values of prepared inputs."""
+    def find(self, batch: Sequence[Any]) -> Sequence[Any]:
+        """For the values of each prepared input, a finding for the head or an InputError."""
 
 
 def open_pipeline(bundle: Bundle, backend: Backend, settings: Settings) -> Pipeline:
@@ -80,26 +91,24 @@ class IndexPipeline:
     def __init__(
         self, bundle: Bundle, head: SubjectHead, backend: Backend, settings: Settings
     ) -> None:
-        self._top = settings.top
         with ExitStack() as on_failure, ThreadPoolExecutor(1) as helper:
             index = helper.submit(SubjectIndex, bundle, head, settings.policy)
-            self.encoder = self._open_encoder(bundle, backend, settings.precision)  # frees the GIL
+            self.encoder = settings.open_encoder(
+                bundle, backend, settings.precision
+            )  # frees the GIL
             on_failure.callback(self.encoder.close)
-            self.index = index.result()
+            self.head = index.result()
             on_failure.pop_all()
         self.stages: list[Stage] = [self.encoder]
 
     def accepts(self, path: Path) -> bool:
         return looks_like_image(path)
 
-    def prepare(self, item: ImageInput | Stream) -> Prepared:
+    def prepare(self, item: Readable) -> Prepared:
         return self.encoder.prepare(item)
 
-    def describe(self, batch: Sequence[Any]) -> list[Description]:
-        return [self.index.describe(row, self._top) for row in self.encoder.embed(batch)]
-
-    def _open_encoder(self, bundle: Bundle, backend: Backend, precision: str) -> Encoder:
-        return open_encoder(bundle, backend, precision)
+    def find(self, batch: Sequence[Any]) -> list[Finding]:
+        return [*map(self.head.find, self.encoder.embed(batch), batch)]
 
 
 def _open_writer(
@@ -118,22 +127,22 @@ class EmbeddingPipeline:
         assert isinstance(head.takes, EmbeddingInput)
         self._vectors = SubjectVectors(bundle.file(head.takes.index))
         with ExitStack() as on_failure:
-            self.encoder = open_encoder(bundle, backend, settings.precision)
+            self.encoder = settings.open_encoder(bundle, backend, settings.precision)
             on_failure.callback(self.encoder.close)
             if len(head.graphs) == 1:  # so small a decoder gains nothing from a lower precision
                 settings = replace(settings, precision="auto")
-            self.writer = _open_writer(bundle, head, backend, settings, on_failure)
+            self.head = _open_writer(bundle, head, backend, settings, on_failure)
             on_failure.pop_all()
-        self.stages: list[Stage] = [self.encoder, self.writer.decoder]
+        self.stages: list[Stage] = [self.encoder, self.head.decoder]
 
     def accepts(self, path: Path) -> bool:
         return looks_like_image(path)
 
-    def prepare(self, item: ImageInput | Stream) -> Prepared:
+    def prepare(self, item: Readable) -> Prepared:
         return self.encoder.prepare(item)
 
-    def describe(self, batch: Sequence[Any]) -> list[Description | InputError]:
-        return self.writer.describe([*map(self._vectors.decoder_inputs, self.encoder.embed(batch))])
+    def find(self, batch: Sequence[Any]) -> list[Beam | InputError]:
+        return self.head.write([*map(self._vectors.decoder_inputs, self.encoder.embed(batch))])
 
 
 class RegionPipeline:
@@ -143,8 +152,8 @@ class RegionPipeline:
         assert isinstance(head.takes, RegionSizes)
         self._name, self._sizes = bundle.manifest.name, head.takes
         with ExitStack() as on_failure:
-            self.writer = _open_writer(bundle, head, backend, settings, on_failure)
-            decoder = self.writer.decoder
+            self.head = _open_writer(bundle, head, backend, settings, on_failure)
+            decoder = self.head.decoder
             has_detector = bundle.manifest.vision is not None
             self.detector = (
                 open_detector(bundle, backend, settings.precision) if has_detector else None
@@ -155,7 +164,7 @@ class RegionPipeline:
     def accepts(self, path: Path) -> bool:
         return is_region_file(path) or looks_like_image(path)
 
-    def prepare(self, item: ImageInput | Stream) -> Prepared:
+    def prepare(self, item: Readable) -> Prepared:
         found = read_input(item, self._sizes)
         if isinstance(found, Prepared):
             return found
@@ -168,11 +177,11 @@ class RegionPipeline:
             found.source,
         )
 
-    def describe(self, batch: Sequence[Any]) -> list[Description | InputError]:
+    def find(self, batch: Sequence[Any]) -> list[Beam | InputError]:
         found = [self._regions(values) for values in batch]
         inputs = [each.decoder_inputs() for each in found if isinstance(each, Regions)]
-        described = iter(self.writer.describe(inputs))
-        return [next(described) if isinstance(x, Regions) else x for x in found]
+        written = iter(self.head.write(inputs))
+        return [next(written) if isinstance(x, Regions) else x for x in found]
 
     def _regions(self, values: Any) -> Regions | InputError:
         if isinstance(values, Regions):

@@ -1,114 +1,118 @@
-"""What may be said, and in which language. docs/subjects.md lists what is filtered, and why."""
+"""What may be said, and in which words: the built-in filter, and a curator's file on top of it."""
 
+import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, Field, StringConstraints
 
 from iconcap_edge._errors import SetupError
-from iconcap_edge._vocabulary import LANGUAGES
+from iconcap_edge._filter import BLOCKED, softened
+from iconcap_edge._toml import OneOrMore, read_toml
+from iconcap_edge._vocabulary import Language, Vocabulary, tidy_notation
 
-_BLOCKED = (
-    *("12A7", "12T", "13E421", "32B", "32C", "46A81", "46A9"),  # ethnicity
-    *("31A4", "31B8", "43A346", "45B82", "46A54", "48A9822"),  # disability
-    *("31A73", "31A74", "41D281", "41D282", "42F19", "42Z113"),  # gender identity
-    *("33C44", "33C45", "33C48", "33C52", "33C54", "33C55", "33C6", "33C89"),  # sexuality
-    *("31D162", "31D172", "32A2"),  # "ugly", "fat" and "thin"
-)
 _DOUBLED_LETTER = re.compile(r"^(\d\d)([A-Z])\2")  # 33CC6 is a variant of 33C6
 
-# Per language: what to look for, and what stands in its place.
-_REWORDINGS = {
-    "en": {
-        r"\bthe (?:penitent )?harlot (?:and martyr )?(?=[A-Z])": "",
-        r", the whore of\b": " of",
-        r", the black 'African' king": "",
-        r"\b(?:harlot|whore)(s?)\b": r"courtesan\1",
-        r"\bcripple(s?)\b": r"disabled person\1",
-        r"\blame ": "",
-        r"\bwas also dumb\b": "could not speak",
-        r"\blunatic asylum\b": "psychiatric hospital",
-        r"\blunatic\b": "sick",
-        r"\bleper\b": "man with leprosy",
-        r"\blepers\b": "people with leprosy",
-        r"\bMohammedan(?:ism)?\b": "Islam",
-        r"(?<=mocked) by Jews\b": "",
-        r" as Moor-slayer\b": " as warrior",
-    },
-    "de": {
-        r", (?:büßende )?Prostituierte\b": "",
-        r"\bdie große Hure\b": "die Frau in Scharlach",
-        r"\bHuren\b": "Kurtisanen",
-        r"\bKrüppel\b": "Gelähmten",
-        r"\bIrrenanstalt\b": "psychiatrische Klinik",
-        r"\bwahnsinnigen\b": "kranken",
-        r", der schwarze König aus Afrika": "",
-        r" von den Juden(?= verspottet)": "",
-    },
-    "fr": {
-        r", pécheresse pénitente": "",
-        r", la prostituée de\b": " de",
-        r"\basile d'aliénés": "hôpital psychiatrique",
-        r"\bgarçon lunatique": "garçon malade",
-        r", le roi noir, 'l'Africain'": "",
-        r"\bIndiens (?:précolombiens )?d'Amérique": "peuples autochtones d'Amérique",
-        r"\bles Juifs insultent\b": "on insulte",
-        r", tueur de Maures": " en guerrier",
-    },
-    "it": {
-        r" prostituta penitente": "",
-        r", la meretrice di Babilonia(?:, è)?": " di Babilonia",
-        r"\bstorpio\b": "infermo",
-        r"\buno infermo\b": "un infermo",
-        r"\bmanicomio\b": "ospedale psichiatrico",
-        r"\bindiane americane": "dei nativi americani",
-        r"^di (Baldassarre), il re 'Africano'.*": r"\1",
-        r"(?<=schernito) dai Giudei": "",
-        r"\buccisore dei Mori": "guerriero",
-    },
-    "pt": {
-        r"\ba meretriz penitente ": "",
-        r", a prostituta da\b": " da",
-        r" aleijado\b": "",
-        r"\bcabana de Índio": "cabana indígena",
-        r"^de (Belsazar), o rei \"Africano\"": r"\1",
-        r"(?<=escarnecido) pelos judeus": "",
-        r"\bmata-mouros": "guerreiro",
-    },
-    "ja": {
-        r"悔い改めた遊女、": "",
-        r"淫婦、バビロンの売春婦": "バビロンの緋色の女",
-        r"淫婦": "緋色の女",
-        r"アメリカインディアン|インディアン": "アメリカ先住民",
-        r"乞食": "物乞い",
-        r"癩病": "重い皮膚病",
-        r"または不具にすること": "",
-        r"「アフリカ民族の」王、": "",
-        r"ユダヤ人に(?=嘲弄)": "",
-        r"ムーア人殺し": "戦士",
-    },
-}
+
+def _notation(typed: object) -> str:
+    if type(typed) not in (str, int) or not (notation := tidy_notation(str(typed))):
+        raise ValueError('expected a notation in quotes, such as "73E1"')
+    return notation.upper().removesuffix("(...)")
 
 
-@dataclass(frozen=True)
+def _by_language(texts: object) -> object:
+    if not isinstance(texts, dict):
+        raise ValueError('expected texts by language, such as { en = "..." }')
+    return {language.lower(): text for language, text in texts.items()}
+
+
+_Notation = Annotated[str, BeforeValidator(_notation)]
+_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class _File(BaseModel):
+    only: OneOrMore[_Notation] = []
+    allow: OneOrMore[_Notation] = []
+    block: OneOrMore[_Notation] = []
+    min_confidence: Annotated[float, Field(ge=0, le=1, strict=True)] | None = None
+    reword: dict[_Notation, Annotated[dict[Language, _Text], BeforeValidator(_by_language)]] = {}
+
+
+@dataclass(frozen=True, kw_only=True)
 class Policy:
-    language: str = "en"
-    min_confidence: float | None = None  # None leaves it to the model
+    """Its notations are in upper case."""
 
-    def __post_init__(self) -> None:
-        if self.language not in LANGUAGES:
-            known = ", ".join(LANGUAGES)
-            raise SetupError("bad_setting", f"no language {self.language!r}; use one of {known}")
-        if self.min_confidence is not None and not 0 <= self.min_confidence <= 1:
-            message = f"min_confidence must be from 0 to 1, not {self.min_confidence!r}"
-            raise SetupError("bad_setting", message)
+    min_confidence: float | None = None  # None leaves it to the model
+    only: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    block: tuple[str, ...] = ()
+    reword: dict[str, dict[str, str]] = field(default_factory=dict)
+    path: Path | None = None
+    digest: str | None = None
 
     def threshold(self, default: float) -> float:
         return default if self.min_confidence is None else self.min_confidence
 
     def allows(self, notation: str) -> bool:
-        return not _DOUBLED_LETTER.sub(r"\1\2", notation).startswith(_BLOCKED)
+        """The narrowest branch decides. Of two that are equal, a curator's beats a built-in one."""
+        forms = _forms(notation)
+        if not (self.only or self.allow or self.block):
+            return not forms[1].startswith(BLOCKED)
+        rules = [(BLOCKED, False), (self.only + self.allow, True), (self.block, False)]
+        matches = (
+            (len(branch), rank, verdict)
+            for rank, (branches, verdict) in enumerate(rules)
+            for branch in branches
+            if forms[0].startswith(branch) or forms[1].startswith(branch)
+        )
+        return max(matches, default=(0, 0, not self.only))[2]
 
-    def reword(self, text: str) -> str:
-        """A text without its offensive words. It may be in English, where a translation lacks."""
-        for pattern, replacement in (_REWORDINGS["en"] | _REWORDINGS[self.language]).items():
-            text = re.sub(pattern, replacement, text)
-        return text
+    def own_text(self, notation: str, language: str) -> str | None:
+        return self.reword.get(notation.upper(), {}).get(language)
+
+    def text(self, vocabulary: Vocabulary, notation: str, language: str) -> str:
+        if language not in vocabulary.entries[notation]["wall"]:
+            language = language if self.own_text(notation, language) else "en"
+        own = self.own_text(notation, language)
+        return own or softened(vocabulary.wall_text(notation, language), language)
+
+    def check(self, vocabulary: Vocabulary) -> None:
+        """A slip of the finger must not leave a branch unblocked in silence."""
+        keys = {"only": self.only, "allow": self.allow, "block": self.block, "reword": self.reword}
+        if not any(keys.values()):
+            return
+        known = {form for notation in vocabulary.entries for form in _forms(notation)}
+        strange = [(key, n) for key, notations in keys.items() for n in notations if n not in known]
+        if strange:  # they may still be right, for another model
+            from iconcap_edge._iconclass import Iconclass
+
+            known = {notation.upper() for notation in Iconclass().notations()}
+        if faults := [f"{key}: {n} is no known notation" for key, n in strange if n not in known]:
+            raise SetupError("bad_setting", f"{self.path}: {'; '.join(faults)}")
+
+
+def _forms(notation: str) -> tuple[str, str]:
+    return notation.upper(), _DOUBLED_LETTER.sub(r"\1\2", notation.upper())
+
+
+def read_policy(path: Path | None, min_confidence: float | None = None) -> Policy:
+    """A `min_confidence` that is given wins over the file's."""
+    if min_confidence is not None and not 0 <= min_confidence <= 1:
+        message = f"min_confidence must be from 0 to 1, not {min_confidence!r}"
+        raise SetupError("bad_setting", message)
+    if path is None:
+        return Policy(min_confidence=min_confidence)
+    file = read_toml(path, _File)
+    if both := {*file.only, *file.allow} & {*file.block}:
+        raise SetupError("bad_setting", f"{path}: block: {min(both)} is also allowed")
+    return Policy(
+        min_confidence=file.min_confidence if min_confidence is None else min_confidence,
+        only=tuple(file.only),
+        allow=tuple(file.allow),
+        block=tuple(file.block),
+        reword={n: {str(k): v for k, v in texts.items()} for n, texts in file.reword.items()},
+        path=path,
+        digest=hashlib.sha256(file.model_dump_json().encode()).hexdigest()[:8],
+    )

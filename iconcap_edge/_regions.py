@@ -10,9 +10,9 @@ from PIL import Image
 
 from iconcap_edge._checksum import sha256_of
 from iconcap_edge._errors import InputError
-from iconcap_edge._images import WHOLE, ImageInput, Picture, decode, read_picture
+from iconcap_edge._images import WHOLE, Picture, Readable, decode, read_picture
 from iconcap_edge._manifest import RegionSizes
-from iconcap_edge._sources import Prepared, Stream, reading, seekable
+from iconcap_edge._sources import Prepared, reading, seekable
 from iconcap_edge._weights import Array
 
 _EPSILON = 1e-5
@@ -47,9 +47,9 @@ def is_region_file(path: Path) -> bool:
     return path.suffix.lower() == ".npz"
 
 
-def read_input(item: ImageInput | Stream, sizes: RegionSizes) -> Prepared | Picture:
+def read_input(item: Readable, sizes: RegionSizes) -> Prepared | Picture:
     """A file of regions, or else a whole picture. A pipe is read only once."""
-    if isinstance(item, np.ndarray | Image.Image):
+    if isinstance(item, np.ndarray | Image.Image | Picture):
         return read_picture(item, WHOLE)
     with reading(item) as source, seekable(item) as file:
         signature = file.read(len(_ZIP_SIGNATURE))

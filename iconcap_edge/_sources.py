@@ -3,7 +3,9 @@
 import io
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,7 @@ from PIL import Image
 from iconcap_edge._errors import InputError
 
 MAX_STREAM_BYTES = 1 << 30
+READERS = min(4, os.cpu_count() or 1)  # each may hold a whole scan
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,24 @@ def prepared_or_error(prepare: Callable[[Any], Prepared], item: object) -> Prepa
     except InputError as error:
         # A fresh one, as the traceback's frames would keep a half-decoded image alive.
         return InputError(error.code, error.message, error.source)
+
+
+def read_ahead(
+    prepare: Callable[[Any], Prepared], items: Iterable[object], ahead: int
+) -> Iterator[Prepared | InputError]:
+    """In order. Threads read up to `ahead` files while the caller works on earlier ones."""
+    readers = ThreadPoolExecutor(READERS)
+    waiting: deque[Future[Prepared | InputError]] = deque()
+    try:
+        for item in items:
+            waiting.append(readers.submit(prepared_or_error, prepare, item))
+            # Pixels in memory are read at once, since a caller may reuse their buffer.
+            while len(waiting) > (ahead if isinstance(item, str | os.PathLike) else 0):
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        readers.shutdown(wait=False, cancel_futures=True)
 
 
 def source_name(item: object) -> str:

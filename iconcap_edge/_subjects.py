@@ -4,16 +4,20 @@ docs/subjects.md explains the method.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from iconcap_edge._bundle import Bundle
+from iconcap_edge._errors import SetupError
+from iconcap_edge._examples import Examples
 from iconcap_edge._manifest import SubjectHead
 from iconcap_edge._policy import Policy
-from iconcap_edge._results import Description, Subject
+from iconcap_edge._results import Description, Subject, Wording
 from iconcap_edge._subject_vectors import SubjectVectors, largest, softmax
-from iconcap_edge._vocabulary import Vocabulary, uri
+from iconcap_edge._vocabulary import Vocabulary
 from iconcap_edge._weights import Array
 
 _CANDIDATES = 64  # the likeliest notations, which are ranked with their relatives' support
@@ -21,15 +25,20 @@ _LONGEST_CAPTION = 10  # subjects, however low the threshold
 _SURE = 0.75  # the least confidence at which an ancestor stands in for a doubtful subject
 _SCENE = re.compile(r"[789]|11[CDFHIU]")  # stories and holy persons: a work shows one of them
 _DIVISION = re.compile(r"[1-9]\d?")  # too broad to rank: "Nature", "New Testament"
-_FIT_FOR_A_WALL = re.compile(
-    r"[79]\d|...+"
-)  # "New Testament" is; "material aspects of life" is not
+_FIT_FOR_A_WALL = re.compile(r"[79]\d|...+")  # "New Testament", not "material aspects of life"
+
+
+class Finding(NamedTuple):
+    probabilities: Array  # of the notations' rows
+    work: int | None = None  # the taught example that the image is a view of
 
 
 class SubjectIndex:
     """Holds nothing that changes, so threads may share it."""
 
-    def __init__(self, bundle: Bundle, head: SubjectHead, policy: Policy) -> None:
+    def __init__(
+        self, bundle: Bundle, head: SubjectHead, policy: Policy, also_listed: Iterable[str] = ()
+    ) -> None:
         self._head, self._policy = head, policy
         self._threshold = policy.threshold(head.min_confidence)
         self.vocabulary = Vocabulary.load(bundle.file(head.vocabulary))
@@ -37,37 +46,76 @@ class SubjectIndex:
 
         self.vectors = SubjectVectors(bundle.file(head.index))
         # (notation rows, depth): places in the vocabulary, from the row's own up; padded with -1.
-        self._lineages: Array = self.vectors.tensors["lineages"]
+        self.lineages: Array = self.vectors.tensors["lineages"]
         # Per place in the vocabulary: how alike two notations are that meet there, from 0 to 1.
         self._likeness: Array = self.vectors.tensors["likeness"]
-        self.row_notations = [self._notations[place] for place in self._lineages[:, 0]]
+        self.row_notations = [self._notations[place] for place in self.lineages[:, 0]]
+        self.examples = Examples.load(bundle, head.taught) if head.taught else None
+        works = self.examples.works if self.examples else ()
+        taught = {*also_listed, *(notation for work in works for notation in work.notations)}
         self._listable = np.flatnonzero(
-            [policy.allows(n) and not _DIVISION.fullmatch(n) for n in self.row_notations]
+            [
+                policy.allows(notation)
+                and (notation in taught or not _DIVISION.fullmatch(notation))
+                for notation in self.row_notations
+            ]
+        )
+        if not len(self._listable):
+            message = f"the policy allows none of the subjects that {bundle.manifest.name} knows"
+            raise SetupError("bad_setting", message)
+
+    def probabilities(self, logits: Array) -> Array:
+        return softmax(logits)[: len(self.lineages)]
+
+    def find(self, embedding: Array, pixels: Array) -> Finding:
+        probabilities = self.probabilities(self.vectors.logits(embedding))
+        if not self.examples:
+            return Finding(probabilities)
+        voted = self.examples.votes.cast(probabilities, self.lineages, embedding)
+        return Finding(voted, self.examples.recognise(embedding, pixels))
+
+    def describe(self, finding: Finding, wording: Wording) -> Description:
+        subjects, approved = self.subjects(finding.probabilities, wording), None
+        if self.examples and finding.work is not None:
+            work = self.examples.works[finding.work]
+            approved = work.captions.get(wording.language) or next(iter(work.captions.values()), "")
+            subjects = self._catalogued(work.notations, subjects, wording)
+        accepted = [subject.text for subject in subjects if subject.accepted]
+        return Description(
+            caption=approved or ", ".join(dict.fromkeys(accepted)) or subjects[0].text,
+            is_sure=bool(approved or accepted),
+            is_approved=bool(approved),
+            subjects=subjects,
         )
 
-    def describe(self, embedding: Array, top: int) -> Description:
-        subjects = self.subjects(self.vectors.logits(embedding), top)
-        accepted = [subject.text for subject in subjects if subject.accepted]
-        caption = ", ".join(accepted) or subjects[0].text
-        return Description(caption=caption, is_sure=bool(accepted), subjects=subjects)
-
-    def subjects(self, logits: Array, top: int) -> list[Subject]:
+    def subjects(self, probabilities: Array, wording: Wording) -> list[Subject]:
         """The `top` best and all accepted subjects; after them, an ancestor that stands in."""
-        probabilities = softmax(logits)[: len(self._lineages)]
         subjects: list[Subject] = []
         stand_in: list[Subject] = []
-        for row, evidence in self._ranked(probabilities):
+        for row, evidence in self.ranked(probabilities):
             confidence = self._head.subject_confidence(evidence)
-            if len(subjects) >= top and not self._is_eligible(confidence, len(subjects)):
+            if len(subjects) >= wording.top and not self._is_eligible(confidence, len(subjects)):
                 break
-            subject = self._subject(self._lineages[row, 0], confidence, subjects)
+            subject = self._subject(self.row_notations[row], confidence, subjects, wording)
             if not subjects and not subject.accepted:
-                stand_in = self._stand_in(row, probabilities)
+                stand_in = [
+                    self._subject(*s, [], wording) for s in self._stand_in(row, probabilities)
+                ]
             if not stand_in or subject.notation != stand_in[0].notation:
                 subjects.append(subject)
         return subjects + stand_in
 
-    def _ranked(self, probabilities: Array) -> Iterator[tuple[int, float]]:
+    def _catalogued(
+        self, notations: list[str], guesses: list[Subject], wording: Wording
+    ) -> list[Subject]:
+        """A recognised work's own subjects, which are certain, and then the guesses."""
+        own = [self._subject(n, 1.0, [], wording) for n in notations if self._policy.allows(n)]
+        if not own:
+            return guesses
+        others = [replace(s, accepted=False) for s in guesses if s.notation not in notations]
+        return [replace(s, accepted=True) for s in own] + others[: max(0, wording.top - len(own))]
+
+    def ranked(self, probabilities: Array) -> Iterator[tuple[int, float]]:
         """Rows with their evidence, which never rises.
 
         A scene's probability is spread over its many variants, so each notation also counts that
@@ -91,7 +139,7 @@ class SubjectIndex:
 
     def _pairwise_likeness(self, rows: Array) -> Array:
         """(rows, rows): the likeness at each pair's nearest common ancestor."""
-        lineages = self._lineages[rows]
+        lineages = self.lineages[rows]
         depths = (lineages >= 0).sum(axis=1, keepdims=True)
         # From the division down, so that common ancestors share a column. The padding stays last.
         paths = np.take_along_axis(lineages, depths - 1 - np.arange(lineages.shape[1]), axis=1).T
@@ -100,29 +148,31 @@ class SubjectIndex:
         np.fill_diagonal(likeness, 1)
         return likeness
 
-    def _stand_in(self, doubtful: int, probabilities: Array) -> list[Subject]:
+    def _stand_in(self, doubtful: int, probabilities: Array) -> list[tuple[str, float]]:
         """The nearest ancestor of a row that is sure, if there is one."""
-        depth = self._lineages.shape[1]
-        for place in self._lineages[doubtful, 1:]:
+        depth = self.lineages.shape[1]
+        for place in self.lineages[doubtful, 1:]:
             if place < 0 or not _FIT_FOR_A_WALL.fullmatch(self._notations[place]):
                 break
-            mass = float(probabilities[np.flatnonzero(self._lineages == place) // depth].sum())
+            mass = float(probabilities[np.flatnonzero(self.lineages == place) // depth].sum())
             confidence = self._head.ancestor_confidence(mass)
             if confidence >= max(_SURE, self._threshold):
-                return [self._subject(place, confidence, [])]
+                notation = self._notations[place]
+                return [(notation, confidence)] if self._policy.allows(notation) else []
         return []
 
-    def _subject(self, place: int, confidence: float, better: list[Subject]) -> Subject:
-        notation = self._notations[place]
+    def _subject(
+        self, notation: str, confidence: float, better: list[Subject], wording: Wording
+    ) -> Subject:
         is_accepted = self._is_eligible(confidence, len(better)) and not any(
             other.accepted and self._clash(notation, other.notation) for other in better
         )
         return Subject(
             notation=notation,
-            text=self._policy.reword(self.vocabulary.wall_text(notation, self._policy.language)),
+            text=self._policy.text(self.vocabulary, notation, wording.language),
             confidence=confidence,
             accepted=is_accepted,
-            uri=uri(notation),
+            uri=self.vocabulary.uri(notation),
         )
 
     def _is_eligible(self, confidence: float, rank: int) -> bool:

@@ -137,3 +137,7 @@ def _no_header(columns: Columns) -> ValueError:
 def as_cell(text: str) -> str:
     """For CSV, so that a spreadsheet does not run it as a formula."""
     return f"'{text}" if text.lstrip("'").startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def from_cell(text: str) -> str:
+    return text[1:] if text.startswith("'") and as_cell(text) != text else text

@@ -1,14 +1,23 @@
 """The part of the Iconclass tree that a bundle can name, with its texts."""
 
 import json
+import re
 from pathlib import Path
-from typing import TypedDict
-from urllib.parse import quote
+from typing import Literal, TypedDict, get_args
+from urllib.parse import quote, unquote
 
-LANGUAGES = ("en", "de", "fr", "it", "pt", "ja")
+from iconcap_edge._errors import SetupError
+
+Language = Literal["en", "de", "fr", "it", "pt", "ja"]
+LANGUAGES: tuple[str, ...] = get_args(Language)
+_URI = re.compile(r"https?://(?:www\.)?iconclass\.org/(?:[a-z]{2}/)?(.+)")
 
 
-class Entry(TypedDict):
+class _Origin(TypedDict, total=False):
+    is_own: bool  # a museum's, not Iconclass's
+
+
+class Entry(_Origin):
     parent: str | None
     catalogue: str  # in English
     wall: dict[str, str]  # by language
@@ -39,6 +48,19 @@ class Vocabulary:
         texts = self.entries[notation]["wall"]
         return texts.get(language) or texts["en"]
 
+    def uri(self, notation: str) -> str | None:
+        is_own = self.entries[notation].get("is_own")
+        return None if is_own else f"https://iconclass.org/{quote(notation, safe='()')}"
 
-def uri(notation: str) -> str:
-    return f"https://iconclass.org/{quote(notation, safe='()')}"
+
+def check_language(language: str) -> None:
+    if language not in LANGUAGES:
+        known = ", ".join(LANGUAGES)
+        raise SetupError("bad_setting", f"no language {language!r}; use one of {known}")
+
+
+def tidy_notation(typed: str) -> str:
+    """People also write `73 a 52`, or paste a notation's address."""
+    address = _URI.fullmatch(typed.strip())
+    code, bracket, rest = (unquote(address[1]) if address else typed).strip().partition("(")
+    return "".join(code.split()).upper() + bracket + rest

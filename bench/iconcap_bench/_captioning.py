@@ -12,7 +12,7 @@ from iconcap_bench._quality import quality
 from iconcap_edge import Caption, Captioner, InputError
 from iconcap_edge._encoder import BATCH_SIZE, encoder_stage
 from iconcap_edge._models import open_model
-from iconcap_edge._pipelines import IndexPipeline
+from iconcap_edge._pipelines import EmbeddingPipeline, IndexPipeline
 from iconcap_edge._weights import Array
 
 _TURN = 16  # images in a row
@@ -85,11 +85,10 @@ class _Worker:
 
             self._captioner = PyTorchCaptioner(entrant, model, threads)
         pipeline = self._captioner._pipeline
-        assert isinstance(pipeline, IndexPipeline)
+        assert isinstance(pipeline, IndexPipeline | EmbeddingPipeline)
         self._watch = Stopwatch()
         self._watch.watch("read", pipeline.encoder, "prepare")
         self._watch.watch("encode", pipeline.encoder, "embed")
-        self._watch.watch("subjects", pipeline.index, "describe")
         self._first = self._captioner.caption(file)
 
     def precision(self) -> str:
@@ -99,7 +98,8 @@ class _Worker:
         calls, watch = [], self._watch
         for file in files:
             seconds, result = timed(self._captioner.caption, file)
-            calls.append(_Call(seconds, dict(watch.seconds), watch.results["encode"][0], result))
+            stages = watch.seconds | {"subjects": seconds - sum(watch.seconds.values())}
+            calls.append(_Call(seconds, stages, watch.results["encode"][0], result))
         return calls
 
     def batched(self, files: list[str]) -> float:

@@ -29,6 +29,8 @@ class _Suite(str, Enum):
     detector = "detector"
     regions = "regions"
     scorer = "scorer"
+    server = "server"
+    views = "views"
 
 
 _PRECISIONS = {
@@ -37,6 +39,8 @@ _PRECISIONS = {
     _Suite.detector: ["fp32", "auto"],
     _Suite.regions: ["fp32"],
     _Suite.scorer: ["fp32"],
+    _Suite.server: ["auto"],
+    _Suite.views: ["auto"],
 }
 
 
@@ -75,6 +79,9 @@ def bench(
         Path | None,
         typer.Option(exists=True, dir_okay=False, metavar="FILE", help="VLP's merged box file."),
     ] = None,
+    requests: Annotated[
+        int, typer.Option(min=0, help="For --suite server: how many to test its stamina with.")
+    ] = 5000,
     threads: Threads = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Use only the first N images.")] = None,
     output: Annotated[
@@ -91,7 +98,9 @@ def bench(
             _entrants,
             _machine,
             _scoring,
+            _serving,
             _stored_regions,
+            _viewing,
         )
         from iconcap_train._feature_files import FeatureFiles
 
@@ -110,9 +119,13 @@ def bench(
             report |= _decoding.run(field, threads, limit or _DECODER_ROUNDS)
         elif suite is _Suite.captioner:
             report |= _captioning.run(_examples(inputs)[:limit], model, field, threads)
+        elif suite is _Suite.views:
+            report |= _viewing.run(_examples(inputs)[:limit], model, field, threads)
         else:
             files = [example.file for example in _examples(inputs)[:limit]]
-            if features:
+            if suite is _Suite.server:
+                report |= _serving.run(files, model, field, threads, requests)
+            elif features:
                 stored = FeatureFiles(features, boxes)
                 report |= _stored_regions.run(files, open_model(model), stored, field, threads)
             elif captions:

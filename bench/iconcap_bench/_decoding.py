@@ -20,7 +20,7 @@ _BEAMS = {"greedy": 1, "beams": 5}
 
 
 def run(
-    field: list[Entrant], threads: int, rounds: int, sizes: dict[str, int] | None = None
+    field: list[Entrant], threads: int, rounds: int, sizes: dict[str, Any] | None = None
 ) -> dict[str, Any]:
     """`sizes` replace those of the paper's model."""
     from iconcap_bench._seeded import lower_precisions, seeded_decoder
@@ -59,7 +59,7 @@ def next_token_agreement(bundle: Bundle, files: list[str]) -> dict[str, dict[str
 
 
 def open_writer(
-    entrant: Entrant, folder: Path, sizes: dict[str, int], search: SearchDefaults, threads: int
+    entrant: Entrant, folder: Path, sizes: dict[str, Any], search: SearchDefaults, threads: int
 ) -> tuple[str, Callable[[Regions], Beam]]:
     """The precision that runs, and the function that decodes."""
     if entrant.runtime == OURS:
@@ -88,7 +88,7 @@ class _Worker:
         self,
         entrant: Entrant,
         folder: Path,
-        sizes: dict[str, int],
+        sizes: dict[str, Any],
         search: SearchDefaults,
         threads: int,
         warm_up: Regions,

@@ -35,7 +35,7 @@ def run(
     files: list[str],
     field: list[Entrant],
     threads: int,
-    sizes: tuple[dict[str, Any], dict[str, int]] | None = None,
+    sizes: tuple[dict[str, Any], dict[str, Any]] | None = None,
 ) -> dict[str, Any]:
     """`sizes` replace those of the paper's detector and decoder."""
     from iconcap_bench._seeded import lower_precisions, seeded_decoder
@@ -93,7 +93,7 @@ def _summary(ours: list[_Call], baseline: list[_Call]) -> dict[str, Any]:
 
 class _Worker:
     def __init__(
-        self, entrant: Entrant, folder: Path, sizes: dict[str, int], threads: int, warm_up: str
+        self, entrant: Entrant, folder: Path, sizes: dict[str, Any], threads: int, warm_up: str
     ) -> None:
         self._watch = Stopwatch()
         if entrant.runtime == OURS:

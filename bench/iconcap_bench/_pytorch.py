@@ -1,5 +1,6 @@
 """The baselines: the same work in PyTorch. Each call ends on the host, so a GPU has finished."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,8 @@ from iconcap_bench._entrants import COMPILED, Entrant
 from iconcap_edge import Captioner
 from iconcap_edge._bundle import Bundle, file_sha256
 from iconcap_edge._encoder import encoder_stage
-from iconcap_edge._manifest import EncoderStage, SearchDefaults, SubjectHead
-from iconcap_edge._pipelines import IndexPipeline
+from iconcap_edge._manifest import EncoderStage, SearchDefaults
+from iconcap_edge._pipelines import Pipeline, open_pipeline
 from iconcap_edge._regions import Regions
 from iconcap_edge._search import Beam, search
 from iconcap_edge._sources import Prepared
@@ -59,15 +60,11 @@ class PyTorchCaptioner(Captioner):
         self._entrant = entrant
         super().__init__(model, backend="cpu")
 
-    def _open_pipeline(self, bundle: Bundle, backend: Backend) -> IndexPipeline:
-        stage, head, entrant = encoder_stage(bundle), bundle.manifest.head, self._entrant
-        assert isinstance(head, SubjectHead)
+    def _open_pipeline(self, bundle: Bundle, backend: Backend) -> Pipeline:
+        def open_encoder(*_: Any) -> Any:
+            return _Encoder(encoder_stage(bundle), self._entrant)
 
-        class Pipeline(IndexPipeline):
-            def _open_encoder(self, *_: Any) -> Any:
-                return _Encoder(stage, entrant)
-
-        return Pipeline(bundle, head, backend, self._settings)
+        return open_pipeline(bundle, backend, replace(self._settings, open_encoder=open_encoder))
 
 
 class PyTorchDecoder:

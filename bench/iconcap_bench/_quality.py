@@ -14,11 +14,11 @@ _THRESHOLDS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
 
 def quality(examples: Sequence[Example], results: Sequence[Caption]) -> dict[str, Any]:
     pairs = list(zip(examples, results, strict=True))
-    first = np.array([e.is_hit(r.subjects[0].notation) for e, r in pairs])
+    first = np.array([any(e.is_hit(s.notation) for s in r.subjects[:1]) for e, r in pairs])
     in_five = np.array([any(e.is_hit(s.notation) for s in r.subjects[:5]) for e, r in pairs])
     catalogued = np.array([example.catalogued for example in examples])
-    confidence = np.array([result.subjects[0].confidence for result in results])
-    accepted = np.array([result.subjects[0].accepted for result in results])
+    confidence = np.array([sum(s.confidence for s in r.subjects[:1]) for r in results])
+    accepted = np.array([any(s.accepted for s in r.subjects[:1]) for r in results])
     return {
         "top1": _share(first),
         "top5": _share(in_five),

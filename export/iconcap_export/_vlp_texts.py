@@ -3,6 +3,7 @@
 import functools
 from pathlib import Path
 
+from iconcap_edge._iconclass import Iconclass
 from iconcap_edge._known_texts import KnownTexts
 from iconcap_edge._models import DEFAULT_MODEL, shipped
 from iconcap_edge._policy import Policy
@@ -10,7 +11,6 @@ from iconcap_edge._progress import track
 from iconcap_edge._trie import Trie
 from iconcap_edge._vocabulary import Vocabulary
 from iconcap_edge._word_pieces import WordPieces
-from iconcap_train._iconclass import Iconclass
 from iconcap_train._tokenizer import UNKNOWN, split
 from iconcap_train._trained import Trained
 

@@ -16,6 +16,9 @@ from iconcap_edge._outputs import printable
 # Loaded by name, as the runtime may not import the tools. Each module has a Typer `app`.
 _COMMANDS = (
     "iconcap_edge.cli._caption",
+    "iconcap_edge.cli._convert",
+    "iconcap_edge.cli._teach",
+    "iconcap_edge.cli._serve",
     "iconcap_edge.cli._score",
     "iconcap_edge.cli._regions",
     "iconcap_edge.cli._models",

@@ -1,23 +1,38 @@
 """`iconcap-edge caption`."""
 
 import sys
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from iconcap_edge._captioner import DEFAULT_TOP, Captioner
-from iconcap_edge._errors import InputError
+from iconcap_edge._errors import InputError, SetupError
 from iconcap_edge._inputs import find_images
-from iconcap_edge._outputs import as_json, as_text, new_text_file, printable
+from iconcap_edge._outputs import printable
+from iconcap_edge._progress import progress
+from iconcap_edge._results import Caption
+from iconcap_edge._resume import restore_order, sole_writer, still_to_do
 from iconcap_edge._search import Search
-from iconcap_edge._vocabulary import LANGUAGES
+from iconcap_edge._sources import Stream
+from iconcap_edge.cli._formats import (
+    Format,
+    FormatOption,
+    OutputFile,
+    choose_format,
+    write_lines,
+    write_results,
+)
 from iconcap_edge.cli._options import (
     DEFAULT_MODEL,
     SOME_INPUTS_FAILED,
     Backend,
+    Crop,
+    Language,
     Model,
     Offline,
     Precision,
@@ -25,11 +40,6 @@ from iconcap_edge.cli._options import (
 )
 
 app = typer.Typer()
-
-
-class _Format(str, Enum):
-    text = "text"
-    jsonl = "jsonl"
 
 
 def _search(text: str) -> Any:
@@ -47,9 +57,11 @@ def caption(
     precision: Precision = "auto",
     threads: Threads = None,
     offline: Offline = False,
-    language: Annotated[
-        str, typer.Option(metavar="CODE", help=f"One of {', '.join(LANGUAGES)}.")
-    ] = "en",
+    language: Language = "en",
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A curator's rules, in TOML.")
+    ] = None,
+    crop: Crop = False,
     top: Annotated[
         int | None,
         typer.Option(
@@ -65,14 +77,26 @@ def caption(
     min_tokens: Annotated[int | None, _search("The fewest word pieces.")] = None,
     max_tokens: Annotated[int | None, _search("The most steps.")] = None,
     no_repeat_ngram: Annotated[int | None, _search("No run this long comes twice.")] = None,
-    output_format: Annotated[_Format, typer.Option("--format")] = _Format.text,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="A new file to write.")
-    ] = None,
+    output_format: FormatOption = None,
+    output: OutputFile = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the JSON lines in -o.")
+    ] = False,
 ) -> None:
     """Print what each image depicts."""
-    failed = False
+    kind = choose_format(output_format, output)
+    if resume and (not output or kind is not Format.jsonl or "-" in inputs):
+        advice = "`convert` then makes the other formats"
+        raise SetupError("bad_setting", f"--resume needs files, -o and --format jsonl; {advice}")
+    search = Search(
+        beams=beams,
+        length_bonus=length_bonus,
+        min_tokens=min_tokens,
+        max_tokens=max_tokens,
+        no_repeat_ngram=no_repeat_ngram,
+    )
     with (
+        sole_writer(output) if output else nullcontext(),
         Captioner(
             model,
             backend=backend,
@@ -81,24 +105,52 @@ def caption(
             threads=threads,
             top=top or DEFAULT_TOP,
             min_confidence=min_confidence,
-            search=Search(
-                beams=beams,
-                length_bonus=length_bonus,
-                min_tokens=min_tokens,
-                max_tokens=max_tokens,
-                no_repeat_ngram=no_repeat_ngram,
-            ),
+            policy=policy,
+            crop=crop,
+            search=search,
             offline=offline,
         ) as captioner,
-        new_text_file(output) if output else nullcontext(sys.stdout) as out,
     ):
-        for result in captioner._caption_all(find_images(inputs, captioner._pipeline.accepts)):
-            if isinstance(result, InputError):
-                failed = True
-                print(f"error: {printable(str(result))}", file=sys.stderr)
-            if output_format is _Format.jsonl:
-                print(as_json(result), file=out, flush=True)
-            elif not isinstance(result, InputError):
-                print(as_text(result, with_subjects=top is not None), file=out, flush=True)
-    if failed:
+        items = list(find_images(inputs, captioner._pipeline.accepts))
+        # A bar would be in the way of results on the same terminal.
+        run = _Run(captioner, has_bar=bool(output) or sys.stderr.isatty() > sys.stdout.isatty())
+        if resume and output and output.exists():
+            run.resume([item for item in items if not isinstance(item, Stream)], output)
+        else:
+            write_results(run.results(items), kind, output, with_subjects=top is not None)
+    if output or len(items) > 1:
+        print(run.summary(len(items)), file=sys.stderr)
+    if run.statuses[InputError.status]:
         raise typer.Exit(SOME_INPUTS_FAILED)
+
+
+class _Run:
+    def __init__(self, captioner: Captioner, has_bar: bool) -> None:
+        self._captioner, self._has_bar = captioner, has_bar
+        self._began = time.perf_counter()
+        self.statuses: Counter[str] = Counter()
+
+    def results(self, items: Sequence[str | Stream | InputError]) -> Iterator[Caption | InputError]:
+        has_bar = self._has_bar and len(items) > 1
+        with progress("Captioning", len(items)) if has_bar else nullcontext(int) as advance:
+            for result in self._captioner._caption_all(items):
+                if isinstance(result, InputError):
+                    print(f"error: {printable(str(result))}", file=sys.stderr)
+                self.statuses[result.status] += 1
+                yield result
+                advance(1)
+
+    def resume(self, items: Sequence[str | InputError], output: Path) -> None:
+        captioner = self._captioner
+        origin = captioner._provenance(captioner._wording, captioner._crop)
+        pending = still_to_do(output, items, origin)
+        with output.open("a", encoding="utf-8") as file:
+            write_lines(self.results(pending), file)
+        restore_order(output, items)
+
+    def summary(self, inputs: int) -> str:
+        done, seconds = self.statuses.total(), time.perf_counter() - self._began
+        ok, unsure, failed = (self.statuses[status] for status in ("ok", "unsure", "error"))
+        kept = f"; {inputs - done:,} kept from before" if inputs > done else ""
+        pace = f"{done:,} image(s) in {seconds:,.1f} s, {done / seconds:.1f} a second"
+        return f"{pace}: {ok:,} ok, {unsure:,} unsure, {failed:,} failed{kept}"

@@ -11,6 +11,7 @@ import typer
 
 from iconcap_edge._errors import SetupError
 from iconcap_edge._models import DEFAULT_MODEL as DEFAULT_MODEL
+from iconcap_edge._vocabulary import LANGUAGES
 from iconcap_edge.backends import NAMES
 
 Model = Annotated[
@@ -25,6 +26,8 @@ Precision = Annotated[
     str, typer.Option(metavar="auto|fp32|fp16|int8", help="auto is the fastest there is.")
 ]
 Offline = Annotated[bool, typer.Option("--offline", help="Never fetch a model.")]
+Language = Annotated[str, typer.Option(metavar="CODE", help=f"One of {', '.join(LANGUAGES)}.")]
+Crop = Annotated[bool, typer.Option("--crop", help="Find the artwork in each photograph.")]
 ScorerName = Annotated[
     str, typer.Option(metavar="NAME|DIR", help="clip-vit-b-32, siglip2, or a folder.")
 ]

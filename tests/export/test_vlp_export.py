@@ -4,20 +4,12 @@ import pytest
 from iconcap_edge import Captioner, Search, SetupError
 from iconcap_edge._bundle import Bundle
 from iconcap_export import _vlp
-from iconcap_train._vlp_checkpoint import load_vlp
-
-BERT = "google-bert/bert-base-cased"
 
 
-@pytest.fixture(scope="module")
-def model(vlp_reference):
-    return load_vlp(vlp_reference / "model.bin", vlp_reference / "bert_config.json")
-
-
-def test_the_weights_are_stored_once(vlp_bundle, model):
+def test_the_weights_are_stored_once(vlp_bundle, small_vlp):
     files = vlp_bundle.manifest.files
     stored = sum(record.size for name, record in files.items() if name.startswith("decoder.fp32"))
-    assert stored < 1.05 * sum(4 * parameter.numel() for parameter in model.parameters())
+    assert stored < 1.05 * sum(4 * parameter.numel() for parameter in small_vlp.model.parameters())
 
 
 def test_the_graphs_are_standard_onnx_and_keep_the_logits_inside(vlp_bundle):

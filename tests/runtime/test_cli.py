@@ -21,7 +21,7 @@ def test_json_lines_have_the_promised_fields(caption, sample, json_lines):
     assert done.returncode == 1
     assert list(good) == [
         *("source", "sha256", "status", "caption", "origin", "subjects"),
-        *("model", "revision", "backend", "precision", "language"),
+        *("model", "revision", "backend", "precision", "language", "settings"),
     ]
     assert list(good["subjects"][2]) == ["notation", "text", "confidence", "accepted", "uri"]
     error = {"code": "not_found", "message": "no such file"}
@@ -96,7 +96,13 @@ def test_a_closed_pipe_ends_it_quietly(tiny_bundle, pictures):
 def test_help_lists_every_command_and_loads_nothing_heavy(cli):
     done = cli("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
     commands = "caption score regions models doctor build verify export index calibrate bench"
-    for command in (*commands.split(), "evaluate", "report"):
+    for command in (*commands.split(), "evaluate", "report", "convert", "teach", "serve", "train"):
         assert command in done.stdout
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "typer" in imported and not imported & {"torch", "onnx", "onnxruntime", "iconclass"}
+    assert "typer" in imported and not imported & {
+        "torch",
+        "onnx",
+        "onnxruntime",
+        "iconclass",
+        "cv2",
+    }

@@ -21,16 +21,18 @@ class Decoded:
         self.vocabulary = Vocabulary.load(bundle.file(head.vocabulary))
         self.splitter = BertWordPieceTokenizer(str(bundle.file(head.word_pieces)), lowercase=False)
         self.freely = self.reader(Policy(), whole_texts=False)
-        self.in_german = self.reader(Policy("de"), whole_texts=True)
+        self.in_german = self.reader(Policy(), whole_texts=True, language="de")
 
-    def reader(self, policy, whole_texts):
+    def reader(self, policy, whole_texts, language="en"):
         threshold = policy.threshold(0)
         reader = PhraseReader(self.pieces, self.vocabulary, policy, threshold, whole_texts)
 
         def describe(text, has_ended=True):
             tokens = self.tokens(text)
             gains = (-0.1,) * len(tokens)
-            return reader.describe(Beam(tokens, log_probabilities=gains, has_ended=has_ended))
+            return reader.describe(
+                Beam(tokens, log_probabilities=gains, has_ended=has_ended), language
+            )
 
         return describe
 

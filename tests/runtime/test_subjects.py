@@ -1,6 +1,5 @@
 """The shipped index, driven with made-up embeddings so that no encoder is needed."""
 
-import copy
 import itertools
 
 import numpy as np
@@ -11,6 +10,7 @@ from hypothesis import strategies as st
 from iconcap_edge._encoder import unit
 from iconcap_edge._models import DEFAULT_MODEL, shipped
 from iconcap_edge._policy import Policy
+from iconcap_edge._results import Wording
 from iconcap_edge._subjects import SubjectIndex
 
 
@@ -29,21 +29,16 @@ def lenient():
     return open_index(Policy(min_confidence=0.02))
 
 
-def rows(index):
-    return [index._notations[place] for place in index._lineages[:, 0]]
-
-
 def given_only(index, notations, top):
     """The subjects when these notations are equally likely, and all others next to impossible."""
-    index = copy.copy(index)
-    index._bias = np.zeros_like(index._bias)
-    index._bias[[rows(index).index(notation) for notation in notations]] = 30
-    return index.subjects(np.zeros(768, np.float32), top)
+    logits = np.zeros_like(index.vectors.bias)
+    logits[[index.row_notations.index(notation) for notation in notations]] = 30
+    return index.subjects(index.probabilities(logits), Wording(top=top))
 
 
 def test_it_covers_8000_notations_of_all_divisions(index):
-    assert len(rows(index)) >= 8000
-    assert {notation[0] for notation in rows(index)} == set("0123456789")
+    assert len(index.row_notations) >= 8000
+    assert {notation[0] for notation in index.row_notations} == set("0123456789")
 
 
 def test_of_two_rival_scenes_one_is_accepted(lenient):
@@ -83,15 +78,16 @@ def test_a_blocked_subject_is_not_listed_even_when_it_is_plain(index):
 
 @given(st.lists(st.integers(0, 7999), min_size=1, max_size=4), st.floats(0, 1), st.integers(1, 80))
 def test_any_embedding_gives_a_ranked_and_consistent_list(lenient, chosen, strength, top):
-    embedding = strength * unit(lenient._vectors[chosen].sum(axis=0))
-    subjects = lenient.subjects(embedding, top)
+    embedding = strength * unit(lenient.vectors.rows[chosen].sum(axis=0))
+    probabilities = lenient.probabilities(lenient.vectors.logits(embedding))
+    subjects = lenient.subjects(probabilities, Wording(top=top))
     confidences = [subject.confidence for subject in subjects[:top]]
     assert len(confidences) == top and confidences == sorted(confidences, reverse=True)
     assert len({subject.notation for subject in subjects}) == len(subjects)
     assert all(0 <= s.confidence <= 1 and Policy().allows(s.notation) for s in subjects)
     accepted = [subject for subject in subjects if subject.accepted]
     for one, other in itertools.permutations(accepted, 2):
-        assert one.notation not in lenient._vocabulary.lineage(other.notation)
+        assert one.notation not in lenient.vocabulary.lineage(other.notation)
         assert one.text != other.text
     assert sum(subject.notation[0] in "789" for subject in accepted) <= 1
-    assert accepted == [subject for subject in lenient.subjects(embedding, 1) if subject.accepted]
+    assert accepted == [s for s in lenient.subjects(probabilities, Wording(top=1)) if s.accepted]

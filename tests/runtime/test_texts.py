@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from iconcap_edge._models import DEFAULT_MODEL, shipped
 from iconcap_edge._policy import Policy
 from iconcap_edge._texts import catalogue_text, wall_text
-from iconcap_edge._vocabulary import LANGUAGES, Vocabulary, uri
+from iconcap_edge._vocabulary import LANGUAGES, Vocabulary
 
 pieces = st.sampled_from(
     [*"()[]:;~,. '", " - ", " - BB - ", "e.g.", "etc.", "usually", "Mary", "犬"]
@@ -22,7 +22,7 @@ def vocabulary():
 
 
 def shown(vocabulary, notation, language="en"):
-    return Policy(language).reword(vocabulary.wall_text(notation, language))
+    return Policy().text(vocabulary, notation, language)
 
 
 @pytest.mark.parametrize(
@@ -119,5 +119,5 @@ def test_blocked_branches(notation):
     assert not Policy().allows(notation)
 
 
-def test_uri():
-    assert uri("11HH(MARY MAGDALENE)") == "https://iconclass.org/11HH(MARY%20MAGDALENE)"
+def test_uri(vocabulary):
+    assert vocabulary.uri("11HH(MARY MAGDALENE)") == "https://iconclass.org/11HH(MARY%20MAGDALENE)"

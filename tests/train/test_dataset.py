@@ -11,10 +11,10 @@ from PIL import Image
 
 from iconcap_edge import SetupError
 from iconcap_edge._caption_files import read_captions
+from iconcap_edge._iconclass import Iconclass, label_parts
 from iconcap_train import _dataset
 from iconcap_train._catalogues import Catalogue, Item, open_catalogue
 from iconcap_train._duplicates import fingerprint, groups
-from iconcap_train._iconclass import Iconclass, label_parts
 
 JEROME = (
     "the monk and hermit Jerome; possible attributes: book, cardinal's hat, crucifix, hour-glass, "
@@ -82,7 +82,8 @@ def test_a_zip_gives_what_its_folder_does(test_set, tmp_path):
 
 def test_a_table_may_mix_notations_and_ready_made_captions(test_set, tmp_path):
     (test_set / "museum.csv").write_text(
-        f'File;Notations;Caption\n00.png;34B11|25H213;\n00.png;46C24;\n01.png;;"{JEROME}, my cat."\n'
+        "File;Notations;Caption\n00.png;34B11|25H213;\n00.png;46C24;\n"
+        f'01.png;;"{JEROME}, my cat."\n'
     )
     found, _ = build(test_set / "museum.csv", tmp_path / "out")
     assert found["00.png"]["phrases"] == ["dog", "river", "sailing-ship, sailing-boat"]

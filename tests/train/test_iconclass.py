@@ -4,9 +4,10 @@ from hypothesis import strategies as st
 
 from iconcap_edge import SetupError
 from iconcap_edge._bundle import Bundle
+from iconcap_edge._iconclass import Iconclass
 from iconcap_edge._models import DEFAULT_MODEL, shipped
 from iconcap_edge._vocabulary import Vocabulary
-from iconcap_train._iconclass import Iconclass, count_uses
+from iconcap_train._index import count_uses
 
 
 @pytest.fixture(scope="module")

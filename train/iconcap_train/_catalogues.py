@@ -1,4 +1,4 @@
-"""Reads what `dataset` starts from: the Test Set's folder or zip, a table, or a file of captions."""
+"""What `dataset` starts from: the Test Set's folder or zip, a table, or a file of captions."""
 
 import json
 import zipfile

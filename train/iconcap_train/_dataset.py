@@ -15,6 +15,7 @@ from tokenizers import Tokenizer
 from iconcap_edge._bundle import new_folder
 from iconcap_edge._embedded import PREFIX
 from iconcap_edge._errors import InputError, SetupError
+from iconcap_edge._iconclass import Iconclass, label_parts
 from iconcap_edge._known_texts import KnownTexts
 from iconcap_edge._models import shipped
 from iconcap_edge._progress import track
@@ -25,7 +26,6 @@ from iconcap_train import _dataset_files as files
 from iconcap_train._catalogues import Catalogue, Item
 from iconcap_train._dataset_files import SPLITS, Record
 from iconcap_train._duplicates import fingerprint, groups
-from iconcap_train._iconclass import Iconclass, label_parts
 
 _log = logging.getLogger("iconcap_edge")
 _AT_ONCE = 256  # images in the readers' hands

@@ -20,6 +20,7 @@ from iconcap_edge._manifest import SubjectHead
 from iconcap_edge._models import DEFAULT_MODEL, open_model
 from iconcap_edge._policy import Policy
 from iconcap_edge._progress import track
+from iconcap_edge._results import Wording
 from iconcap_edge._subject_vectors import softmax
 from iconcap_edge._subjects import SubjectIndex
 from iconcap_edge._weights import Array
@@ -136,7 +137,8 @@ class _Teacher:
         chance = self._chance
         if logits.argmax() >= len(self._notations):  # "no subject"
             logits = self._vectors.bias + chance.gumbel(size=len(logits))
-        ranked = self._index.subjects(logits, _CANDIDATES)[:_CANDIDATES]
+        probabilities = self._index.probabilities(logits)
+        ranked = self._index.subjects(probabilities, Wording(top=_CANDIDATES))[:_CANDIDATES]
         weights = np.array([subject.confidence + 1e-3 for subject in ranked]) ** _DECISIVENESS
         first = ranked[chance.choice(len(ranked), p=weights / weights.sum())]
         further = [

@@ -18,8 +18,8 @@ _BAND_BITS = 13  # with a band more than the bits that may differ, two copies sh
 
 def fingerprint(image: ImageInput) -> int:
     """64 bits: which of its lowest frequencies are above their median."""
-    grey = read_picture(image, _SIDE).image.convert("L")
-    pixels = np.asarray(grey.resize((_SIDE, _SIDE), Image.Resampling.BOX), np.float32)
+    grey = read_picture(image, 4 * _SIDE).image.convert("L")
+    pixels = np.asarray(grey.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR), np.float32)
     lowest = fft.dctn(pixels)[1 : _FREQUENCIES + 1, 1 : _FREQUENCIES + 1]
     return int.from_bytes(np.packbits(lowest > np.median(lowest)).tobytes(), "big")
 

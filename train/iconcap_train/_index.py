@@ -3,6 +3,7 @@
 Every setting is global: nothing here names a subject.
 """
 
+import logging
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
@@ -13,13 +14,17 @@ from scipy import sparse
 
 from iconcap_edge._bundle import Bundle, new_folder, seal
 from iconcap_edge._encoder import encoder_stage, open_encoder, unit
+from iconcap_edge._errors import SetupError
+from iconcap_edge._iconclass import Iconclass
 from iconcap_edge._manifest import Confidence, Credit, SubjectHead
 from iconcap_edge._progress import track
+from iconcap_edge._tables import read_table
 from iconcap_edge._vocabulary import Vocabulary
 from iconcap_edge._weights import Array
 from iconcap_edge.backends import open_backend
-from iconcap_train._iconclass import Iconclass, count_uses
 from iconcap_train._siglip import TextTower
+
+_log = logging.getLogger("iconcap_edge")
 
 _PROMPT_WEIGHTS = (0.25, 0.5, 0.25)  # of the three prompts that _prompts writes
 _NEIGHBOURS, _NEIGHBOUR_WEIGHT = 5, 0.3
@@ -78,7 +83,7 @@ def build_index(
         vectors *= tower.logit_scale * _SHARPNESS
         priors = np.append(np.log(shares), [_NO_SUBJECT_LOG_PRIOR] * len(_NO_SUBJECT))
         tensors = _compact(vectors, priors - TYPICAL_IMAGE_WEIGHT * vectors @ typical_image)
-        tensors["lineages"] = lineages
+        tensors["lineages"], tensors["typical"] = lineages, typical_image.astype(np.float32)
         tensors["likeness"] = np.minimum(1, _SUBJECT_SHARE / (branches @ shares), dtype=np.float32)
 
         source.copy_files(manifest.names(), draft)
@@ -88,6 +93,27 @@ def build_index(
         manifest.credits = [*(c for c in manifest.credits if c != CREDIT), CREDIT]
         seal(draft, manifest)
     return len(notations)
+
+
+def count_uses(table: Path, vocabulary: Iconclass) -> Counter[str]:
+    """Uses per notation, from a table with the columns `notation` and `count`."""
+    uses: Counter[str] = Counter()
+    unknown = []
+    for row in read_table(table, (["notation"], ["count"])):
+        label, count = row.cells["notation"], row.cells["count"]
+        if not count.isdecimal():
+            fault = f"row {row.number}: {count!r} is not a count in plain digits"
+            raise SetupError("bad_table", f"{table}, {fault}")
+        notations = vocabulary.resolve(label)
+        for notation in notations:
+            uses[notation] += int(count)
+        if not notations:
+            unknown.append(label)
+    if not uses.total():
+        raise SetupError("bad_table", f"{table} counts no Iconclass notation")
+    if unknown:
+        _log.warning("%s: %d row(s) hold no notation, such as %r", table, len(unknown), unknown[0])
+    return +uses
 
 
 def _most_used(collections: list[Counter[str]], size: int) -> tuple[list[str], Array]:

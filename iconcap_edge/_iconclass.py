@@ -1,18 +1,11 @@
-"""The Iconclass tree and texts, and how often catalogues use each notation."""
+"""The whole Iconclass tree and its texts. It takes a second to load, so captioning avoids it."""
 
-import logging
 import re
-from collections import Counter
-from pathlib import Path
 
 import iconclass
 
-from iconcap_edge._errors import SetupError
-from iconcap_edge._tables import read_table
 from iconcap_edge._texts import catalogue_text, wall_text
 from iconcap_edge._vocabulary import LANGUAGES, Entry
-
-_log = logging.getLogger("iconcap_edge")
 
 _PACKAGE_CODES = {"ja": "jp"}
 _COLON_OUTSIDE_BRACKETS = re.compile(r":(?![^(]*\))")
@@ -82,24 +75,3 @@ class Iconclass:
         }
         parent = path[-2] if len(path) > 1 else None
         return Entry(parent=parent, catalogue=catalogue_text(english), wall=walls)
-
-
-def count_uses(table: Path, vocabulary: Iconclass) -> Counter[str]:
-    """Uses per notation, from a table with the columns `notation` and `count`."""
-    uses: Counter[str] = Counter()
-    unknown = []
-    for row in read_table(table, (["notation"], ["count"])):
-        label, count = row.cells["notation"], row.cells["count"]
-        if not count.isdecimal():
-            fault = f"row {row.number}: {count!r} is not a count in plain digits"
-            raise SetupError("bad_table", f"{table}, {fault}")
-        notations = vocabulary.resolve(label)
-        for notation in notations:
-            uses[notation] += int(count)
-        if not notations:
-            unknown.append(label)
-    if not uses.total():
-        raise SetupError("bad_table", f"{table} counts no Iconclass notation")
-    if unknown:
-        _log.warning("%s: %d row(s) hold no notation, such as %r", table, len(unknown), unknown[0])
-    return +uses

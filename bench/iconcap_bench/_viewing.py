@@ -1,0 +1,63 @@
+"""How well subjects are found, and taught works recognised, in simulated webcam views."""
+
+import csv
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from iconcap_bench._entrants import OURS, Entrant
+from iconcap_bench._gallery import Gallery
+from iconcap_bench._labels import Example
+from iconcap_edge import Caption, Captioner
+from iconcap_edge._images import read_picture
+from iconcap_edge._models import open_model
+from iconcap_edge._progress import track
+from iconcap_edge.teach._teaching import Course, teach
+
+_MOST_TAUGHT = 500
+
+
+def run(examples: list[Example], model: str, field: list[Entrant], threads: int) -> dict[str, Any]:
+    """Each work is seen once; every other one with a neighbour, a label and a shoulder."""
+    rows, taught = [], examples[: min(_MOST_TAUGHT, 3 * len(examples) // 4 + 1)]
+    for entrant in (each for each in field if each.runtime == OURS):
+        given: dict[str, Any] = {"backend": entrant.backend, "precision": entrant.precision}
+        with tempfile.TemporaryDirectory() as scratch:
+            table, bundle = Path(scratch, "works.csv"), Path(scratch, "taught")
+            with table.open("w", encoding="utf-8", newline="") as file:
+                works = [(Path(each.file).absolute(), n) for n, each in enumerate(taught)]
+                csv.writer(file).writerows([("file", "caption"), *works])
+            teach(open_model(model), Course(table, threads=threads, **given), bundle)
+            with Captioner(bundle, threads=threads, **given) as captioner:
+                clean = [captioner.caption(each.file) for each in track(examples, "Clean images")]
+            with Captioner(bundle, threads=threads, crop=True, **given) as captioner:
+                numbers = track(range(len(examples)), "Views")
+                views = [captioner.caption(_view(examples, number)) for number in numbers]
+        is_approved = np.array([view.origin == "approved" for view in views])
+        is_own = np.array([view.caption == str(n) for n, view in enumerate(views)])
+        rows.append(
+            {
+                "runtime": OURS,
+                "backend": entrant.backend,
+                "precision": views[0].precision,
+                "clean": _top1(examples, clean),
+                "views": _top1(examples, views),
+                "recognised": float(is_own[: len(taught)].mean()),
+                "mistaken": int((is_approved & ~is_own)[: len(taught)].sum()),
+                "untaught_mistaken": int(is_approved[len(taught) :].sum()),
+            }
+        )
+    return {"title": f"{model} on {len(examples)} works, {len(taught)} taught", "results": rows}
+
+
+def _view(examples: list[Example], number: int) -> Image.Image:
+    work, neighbour = (read_picture(examples[n].file, 448).image for n in (number, number - 1))
+    return Gallery(number).view(work, neighbour if number % 2 else None)
+
+
+def _top1(examples: list[Example], results: list[Caption]) -> float | None:
+    hits = [e.is_hit(r.subjects[0].notation) for e, r in zip(examples, results, strict=True)]
+    return float(np.mean(hits)) if examples[0].accept else None

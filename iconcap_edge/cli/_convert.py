@@ -1,0 +1,39 @@
+"""`iconcap-edge convert`."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from iconcap_edge._errors import InputError
+from iconcap_edge._progress import track
+from iconcap_edge._result_files import read_results
+from iconcap_edge._results import Caption
+from iconcap_edge.cli._formats import Format, FormatOption, OutputFile, choose_format, write_results
+
+app = typer.Typer()
+
+
+@app.command()
+def convert(
+    results: Annotated[Path, typer.Argument(help="What `caption --format jsonl` wrote.")],
+    output_format: FormatOption = None,
+    output: OutputFile = None,
+) -> None:
+    """Turn results into a sheet or a page, without running the model again."""
+    kind, found = choose_format(output_format, output), list(read_results(results))
+    if kind not in (Format.text, Format.jsonl):
+        found = [_located(result, results.parent) for result in found]
+    write_results(track(found, "Converting") if output else found, kind, output, with_subjects=True)
+
+
+def _located(result: Caption | InputError, folder: Path) -> Caption | InputError:
+    """A relative path starts where `caption` ran, which is here or else beside its results."""
+    beside = str(folder / result.source)
+    if os.path.exists(result.source) or not os.path.exists(beside):  # noqa: PTH110 (never raises)
+        return result
+    if isinstance(result, InputError):
+        return InputError(result.code, result.message, beside)
+    return replace(result, source=beside)

@@ -1,0 +1,77 @@
+"""Frames from a camera or a video file. It is read without pause, so no backlog builds up."""
+
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+from PIL import Image
+
+PERIOD = 0.2  # seconds between the frames that are looked at
+_RETRY = 2.0
+_USUAL_RATE = 25
+
+
+class Frame(NamedTuple):
+    image: Image.Image
+    time: float
+
+
+class Camera:
+    """A file is played once, at its own pace."""
+
+    def __init__(self, source: str, region: tuple[float, ...]) -> None:
+        self._source, self._region = source, region
+        self._newest: Frame | None = None
+        self._arrived, self._stop = threading.Condition(), threading.Event()
+        self.has_ended = False
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # of each retry
+        self._thread = threading.Thread(target=self._keep_reading, name="camera", daemon=True)
+        self._thread.start()
+
+    def take(self, timeout: float) -> Frame | None:
+        with self._arrived:
+            self._arrived.wait_for(lambda: self._newest or self._stop.is_set(), timeout)
+            frame, self._newest = self._newest, None
+        return frame
+
+    def close(self) -> None:
+        with self._arrived:
+            self._stop.set()
+            self._arrived.notify_all()
+        self._thread.join(_RETRY)
+
+    def _keep_reading(self) -> None:
+        source = self._source
+        while not self.has_ended:
+            is_file = not source.isdecimal() and Path(source).is_file()
+            capture = cv2.VideoCapture(int(source) if source.isdecimal() else source)
+            try:
+                self.has_ended = self._read(capture, is_file) > 0 and is_file
+            except cv2.error:  # some drivers raise when the cable is pulled
+                pass
+            finally:
+                capture.release()
+            if self._stop.wait(_RETRY):
+                return
+
+    def _read(self, capture: cv2.VideoCapture, is_file: bool) -> int:
+        rate = capture.get(cv2.CAP_PROP_FPS)
+        rate, began, due, count = rate if rate > 0 else _USUAL_RATE, time.monotonic(), 0.0, 0
+        while capture.grab():
+            count += 1
+            if self._stop.wait(began + count / rate - time.monotonic() if is_file else 0):
+                break
+            if (now := time.monotonic()) >= due:
+                is_whole, pixels = capture.retrieve()
+                if is_whole:
+                    image = self._cut(Image.fromarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)))
+                    with self._arrived:
+                        self._newest, due = Frame(image, now), now + 0.9 * PERIOD
+                        self._arrived.notify()
+        return count
+
+    def _cut(self, image: Image.Image) -> Image.Image:
+        (left, top, width, height), (w, h) = self._region, image.size
+        return image.crop((left * w, top * h, min(left + width, 1) * w, min(top + height, 1) * h))

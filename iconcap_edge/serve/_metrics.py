@@ -1,0 +1,15 @@
+"""What `/metrics` tells Prometheus."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = own = CollectorRegistry()
+        ProcessCollector(registry=own)
+        self.requests = Counter("iconcap_requests", "Answers of /caption.", ["code"], registry=own)
+        self.seconds = Histogram("iconcap_request_seconds", "Time to a caption.", registry=own)
+        self.images = Counter("iconcap_images", "Images that the model has seen.", registry=own)
+        self.batches = Counter("iconcap_batches", "Runs of the model on those.", registry=own)
+        self.waiting = Gauge("iconcap_queue", "Accepted requests with no answer yet.", registry=own)
+        self.camera = Gauge("iconcap_camera_up", "1 while the camera gives frames.", registry=own)

@@ -1,0 +1,154 @@
+"""Ties the model to its sources of images and to the exhibit."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+from PIL import Image
+
+from iconcap_edge._captioner import Captioner
+from iconcap_edge._crop import read_cropped
+from iconcap_edge._errors import IconcapError, InputError
+from iconcap_edge._images import read_picture
+from iconcap_edge._results import Caption, Wording
+from iconcap_edge._sources import READERS, Prepared
+from iconcap_edge.serve._camera import Camera
+from iconcap_edge.serve._exhibit import PICTURE_SIDE, CameraState, Exhibit, Showing
+from iconcap_edge.serve._guard import Refusal
+from iconcap_edge.serve._metrics import Metrics
+from iconcap_edge.serve._osc import Osc
+from iconcap_edge.serve._settings import Settings
+from iconcap_edge.serve._watcher import Watcher
+from iconcap_edge.serve._worker import Worker
+
+_log = logging.getLogger("iconcap_edge")
+_PROBE_AFTER, _PROBE_PATIENCE = 30, 10  # seconds
+_CAMERA_PATIENCE = 3
+
+
+class Service:
+    def __init__(
+        self, captioner: Captioner, settings: Settings, on_lost: Callable[[], None]
+    ) -> None:
+        self.settings, self.metrics, self._captioner = settings, Metrics(), captioner
+        self._osc = Osc(settings.osc)
+        self.worker = Worker(captioner, self.metrics, on_lost)
+        self.exhibit = Exhibit(settings.hold, "starting" if settings.video else "none")
+        self._readers = ThreadPoolExecutor(READERS)
+        self._accepted = 0
+        self.metrics.waiting.set_function(lambda: self._accepted)
+        self.metrics.camera.set_function(lambda: self.exhibit.camera == "ok")
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        video, stop = self.settings.video, threading.Event()
+        camera = Camera(video, self.settings.region) if video else None
+        with self.exhibit.listening(self._osc.announce):
+            self._osc.announce(None)  # a patch may still show what an earlier process sent
+            beat, loop = asyncio.create_task(self._osc.beat()), asyncio.get_running_loop()
+            if camera:
+                threading.Thread(target=self._watch, args=(camera, loop, stop), daemon=True).start()
+            yield
+            stop.set()
+            beat.cancel()
+            if self.exhibit.showing:
+                self._osc.announce(None)
+        if camera:
+            camera.close()
+
+    def check_room(self) -> None:
+        if self._accepted >= self.settings.queue:
+            raise Refusal(503, "busy", f"{self._accepted} requests are waiting; try again")
+
+    async def caption(self, image: bytes, wording: Wording, crop: bool) -> Showing:
+        self.check_room()
+        self._accepted += 1
+        try:
+            loop = asyncio.get_running_loop()
+            ready = await loop.run_in_executor(self._readers, self._captioner._prepare, image, crop)
+            found = await asyncio.wrap_future(self.worker.submit(replace(ready, source="<upload>")))
+        except InputError as error:
+            status = {"too_large": 413, "not_an_image": 415}.get(error.code, 400)
+            raise Refusal(status, error.code, error.message) from None
+        except IconcapError as error:
+            raise Refusal(503, error.code, error.message) from None
+        finally:
+            self._accepted -= 1
+
+        def picture() -> Image.Image:
+            return (read_cropped(image) if crop else read_picture(image, PICTURE_SIDE // 2)).image
+
+        return Showing(self._word(found, wording, crop), found, picture)
+
+    async def is_healthy(self) -> bool:
+        """A model that has been idle, or has just failed, is asked."""
+        if self.worker.lost or self.worker.is_stuck():
+            return False
+        if time.monotonic() - self.worker.answered > _PROBE_AFTER:
+            try:
+                await asyncio.wait_for(asyncio.wrap_future(self.worker.probe()), _PROBE_PATIENCE)
+            except (IconcapError, asyncio.TimeoutError):
+                return False
+        return True
+
+    def for_wall(self, showing: Showing, language: str) -> dict[str, Any]:
+        """What the page shows, which is never a guess."""
+        result = self._word(showing.found, Wording(language), crop=False)
+        try:
+            shown: dict[str, Any] = {"status": result.status, "picture": showing.picture}
+        except InputError:  # region features, or a scan that is too large at this size
+            shown = {"status": result.status, "picture": None}
+        if result.status != "ok":
+            return shown
+        vocabulary, policy = self._captioner._pipeline.head.vocabulary, self._captioner._policy
+        subjects = []
+        for subject in filter(lambda subject: subject.accepted, result.subjects):
+            above = filter(policy.allows, reversed(vocabulary.lineage(subject.notation)[1:]))
+            texts = dict.fromkeys(policy.text(vocabulary, step, language) for step in above)
+            path = [text for text in texts if text != subject.text]
+            subjects.append({"notation": subject.notation, "text": subject.text, "path": path})
+        return shown | {"caption": result.caption, "origin": result.origin, "subjects": subjects}
+
+    def _word(self, found: Prepared, wording: Wording, crop: bool) -> Caption:
+        result = self._captioner._word(found, wording, crop)
+        assert isinstance(result, Caption)
+        return result
+
+    def _caption_view(self, work: Image.Image) -> Showing:
+        ready = replace(self._captioner._prepare(work, crop=False), source="<camera>")
+        found = self.worker.submit(ready).result()
+        return Showing(self._word(found, self._captioner._wording, True), found, lambda: work)
+
+    def _watch(
+        self, camera: Camera, loop: asyncio.AbstractEventLoop, stop: threading.Event
+    ) -> None:
+        def tell(method: Callable[[Any], None], value: object) -> None:
+            if not stop.is_set():
+                loop.call_soon_threadsafe(method, value)
+
+        watcher = Watcher(
+            self._caption_view,
+            lambda s: tell(self.exhibit.show_camera, s),
+            self.settings.framed_only,
+        )
+        before: CameraState = "starting"
+        while (frame := camera.take(_CAMERA_PATIENCE)) or not stop.is_set():
+            state: CameraState = "ok" if frame else "ended" if camera.has_ended else "missing"
+            if state != before:
+                tell(self.exhibit.set_camera, before := state)
+                if state == "missing":
+                    _log.warning("no picture from camera %s; trying again", self.settings.video)
+                if not frame:
+                    watcher.clear()
+            try:
+                if frame:
+                    watcher.see(*frame)
+            except Exception as error:  # one bad frame must not blind the exhibit for months
+                _log.warning("a frame was skipped: %s", error)
+                stop.wait(_CAMERA_PATIENCE)

@@ -1,0 +1,84 @@
+"""The one thread that runs the model. It takes whatever is waiting as a batch."""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from PIL import Image
+
+from iconcap_edge._captioner import Captioner
+from iconcap_edge._encoder import BATCH_SIZE
+from iconcap_edge._errors import DeviceError, IconcapError, InputError
+from iconcap_edge._sources import Prepared
+from iconcap_edge.serve._metrics import Metrics
+
+_log = logging.getLogger("iconcap_edge")
+PATIENCE = 60.0  # seconds, after which a run counts as stuck
+
+
+class _Job(NamedTuple):
+    image: Prepared
+    answer: Future[Prepared]
+
+
+class Worker:
+    def __init__(self, captioner: Captioner, metrics: Metrics, on_lost: Callable[[], None]) -> None:
+        """Warms the model, which also shows that it takes images."""
+        self._captioner, self._metrics, self._on_lost = captioner, metrics, on_lost
+        self._probe = captioner._prepare(Image.radial_gradient("L"), crop=False)
+        captioner._find([self._probe] * BATCH_SIZE)
+        self.answered = time.monotonic()  # minus infinity after a failure
+        self.lost: DeviceError | None = None
+        self._busy_since: float | None = None
+        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        threading.Thread(target=self._work, name="model", daemon=True).start()
+
+    def submit(self, image: Prepared) -> Future[Prepared]:
+        """The finding, or an IconcapError."""
+        job = _Job(image, Future())
+        self._jobs.put(job)
+        return job.answer
+
+    def probe(self) -> Future[Prepared]:
+        return self.submit(self._probe)
+
+    def is_stuck(self) -> bool:
+        since = self._busy_since
+        return since is not None and time.monotonic() - since > PATIENCE
+
+    def _work(self) -> None:
+        while True:
+            jobs = [self._jobs.get()]
+            while len(jobs) < BATCH_SIZE and not self._jobs.empty():
+                jobs.append(self._jobs.get())
+            if jobs := [job for job in jobs if job.answer.set_running_or_notify_cancel()]:
+                self._busy_since = time.monotonic()
+                self._answer(jobs)
+                self._busy_since = None
+
+    def _answer(self, jobs: list[_Job]) -> None:
+        try:
+            findings = self._captioner._find([job.image for job in jobs])
+        except Exception as error:  # the thread must outlive it
+            self.answered = -float("inf")
+            if isinstance(error, DeviceError):
+                self.lost = error
+                self._on_lost()
+            _log.warning("the model failed: %s", error)
+            code = error.code if isinstance(error, IconcapError) else "model_failed"
+            for job in jobs:
+                job.answer.set_exception(IconcapError(code, f"the model failed: {error}"))
+            return
+        self.answered = time.monotonic()
+        if images := sum(job.image is not self._probe for job in jobs):
+            self._metrics.images.inc(images)
+            self._metrics.batches.inc()
+        for job, found in zip(jobs, findings, strict=True):
+            if isinstance(found, InputError):
+                job.answer.set_exception(found)
+            else:
+                job.answer.set_result(found)

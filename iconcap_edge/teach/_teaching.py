@@ -1,0 +1,152 @@
+"""From a bundle and a curator's table to a new bundle."""
+
+import itertools
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from iconcap_edge._bundle import Bundle, new_folder, seal
+from iconcap_edge._crop import read_cropped
+from iconcap_edge._encoder import Encoder, open_encoder
+from iconcap_edge._errors import InputError, SetupError
+from iconcap_edge._examples import Examples, Work
+from iconcap_edge._iconclass import Iconclass
+from iconcap_edge._manifest import Credit, SubjectHead, TaughtFiles
+from iconcap_edge._outputs import printable
+from iconcap_edge._policy import Policy
+from iconcap_edge._progress import progress
+from iconcap_edge._sources import Prepared, read_ahead
+from iconcap_edge._subjects import SubjectIndex
+from iconcap_edge._thumbnails import thumbnail
+from iconcap_edge._vocabulary import Vocabulary
+from iconcap_edge._weights import Array
+from iconcap_edge.backends import open_on
+from iconcap_edge.teach._labels import MOST_WORKS, Labels, refuse
+from iconcap_edge.teach._learning import FOLDS, Learner, Trial
+from iconcap_edge.teach._new_subjects import add_subjects
+
+_log = logging.getLogger("iconcap_edge")
+_FILES = TaughtFiles(works="works.json", tensors="works.safetensors")
+
+
+class Course(NamedTuple):
+    table: Path
+    language: str = "en"  # of the column `caption`
+    crop: bool = False
+    backend: str = "auto"
+    precision: str = "auto"
+    threads: int | None = None
+
+
+class _Seen(NamedTuple):
+    work: Work
+    embedding: Array
+    thumbnail: Array
+
+
+def teach(source: Bundle, course: Course, output: Path) -> str:
+    """Returns a summary. Works that `source` was taught stay, unless the table has them anew."""
+    manifest = source.manifest.model_copy(deep=True)
+    head = manifest.head
+    if not isinstance(head, SubjectHead):
+        message = f"{manifest.name} has no subject index to teach; `train` fits a decoder"
+        raise SetupError("bad_setting", message)
+    iconclass, known = Iconclass(), Vocabulary.load(source.file(head.vocabulary))
+    labels = Labels(course.table, course.language, iconclass, known)
+    earlier = Examples.load(source, head.taught)[:3] if head.taught else ((), (), ())
+    seen = {each[0].sha256: _Seen(*each) for each in zip(*earlier, strict=True)}
+    if len(labels.files) > MOST_WORKS or len(seen) >= MOST_WORKS:
+        raise SetupError("bad_table", f"a bundle can be taught {MOST_WORKS:,} works at most")
+
+    with new_folder(output) as draft:
+        seen |= _look_at(labels, source, course)
+        works = [each.work for each in seen.values()]
+        notations = {notation for work in works for notation in work.notations}
+        if blocked := sorted(itertools.filterfalse(Policy().allows, notations)):
+            _log.warning("%s will be said only if a --policy allows it", ", ".join(blocked))
+        head.taught = None
+        source.copy_files(manifest.names(), draft)
+        add_subjects(draft, head, notations, labels.texts, iconclass)
+
+        embeddings = np.stack([each.embedding for each in seen.values()])
+        lenient = Policy(allow=tuple(notation.upper() for notation in blocked))
+        index = SubjectIndex(seal(draft, manifest), head, lenient, also_listed=notations)
+        learner = Learner(index, works, embeddings, iconclass.nearest)
+        if trial := learner.cross_validate(head.subject_confidence):
+            head.subject_confidence = trial.confidence
+        thumbnails = np.stack([each.thumbnail for each in seen.values()])
+        Examples(works, embeddings, thumbnails, learner.fit()).save(draft, _FILES)
+        head.taught, manifest.name, manifest.template = _FILES, output.resolve().name, ""
+        table = printable(course.table.name)
+        manifest.credits.append(Credit(what="taught works", source=table, licence="the museum's"))
+        seal(draft, manifest)
+    return _summary(works, len(notations), labels.passed_over, trial)
+
+
+def _look_at(labels: Labels, source: Bundle, course: Course) -> dict[str, _Seen]:
+    """By checksum, so that copies of a file are one work."""
+    backend, encoder = open_on(
+        course.backend, course.threads, lambda b: open_encoder(source, b, course.precision)
+    )
+    seen: dict[str, _Seen] = {}
+    faults = []
+    with closing(backend), closing(encoder):
+        for file, image in zip(labels.files, _embedded(labels, encoder, course.crop), strict=True):
+            label = labels.files[file]
+            if isinstance(image, InputError):
+                faults.append((label.row, str(image)))
+                continue
+            assert image.sha256
+            work = Work(
+                name=printable(file.name),
+                sha256=image.sha256,
+                notations=label.notations,
+                captions=label.captions,
+                group=label.group or image.sha256,
+            )
+            if copy := seen.get(work.sha256):
+                work.notations = list(dict.fromkeys(copy.work.notations + work.notations))
+                if copy.work.captions | work.captions != work.captions | copy.work.captions:
+                    faults.append((label.row, f"it is {copy.work.name}, with another caption"))
+                work.captions |= copy.work.captions
+            seen[work.sha256] = _Seen(work, *image.values)
+    refuse(course.table, faults)
+    return seen
+
+
+def _embedded(labels: Labels, encoder: Encoder, crop: bool) -> Iterator[Prepared | InputError]:
+    def prepare(file: str) -> Prepared:
+        return encoder.prepare(read_cropped(file) if crop else file)
+
+    images = read_ahead(prepare, map(os.fspath, labels.files), 2 * encoder.batch_size)
+    with progress("Looking at the works", len(labels.files)) as advance:
+        while batch := list(itertools.islice(images, encoder.batch_size)):
+            pixels = [image.values for image in batch if isinstance(image, Prepared)]
+            embeddings = iter(encoder.embed(pixels) if pixels else ())
+            advance(len(batch))
+            for image in batch:
+                if isinstance(image, Prepared):
+                    values = next(embeddings), thumbnail(Image.fromarray(image.values))
+                    image = Prepared(values, image.source, image.sha256)
+                yield image
+
+
+def _summary(works: list[Work], subjects: int, passed_over: int, trial: Trial | None) -> str:
+    approved = sum(bool(work.captions) for work in works)
+    lines = [f"Taught {len(works):,} work(s): {subjects:,} subject(s), {approved:,} caption(s)."]
+    if passed_over:
+        lines.append(
+            f"Passed over {passed_over:,} row(s) that are empty, or not corrected or ticked."
+        )
+    if trial:
+        figures = f"{trial.before:.3f} before, {trial.after:.3f} after"
+        lines.append(f"Cross-validated top-1 accuracy on {trial.works:,} works: {figures}.")
+    else:
+        lines.append(f"Cross-validated accuracy needs {FOLDS} works with notations.")
+    return "\n".join(lines)

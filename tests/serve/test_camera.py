@@ -1,0 +1,97 @@
+"""A composed video: a wall, camera noise, passers-by, and works that come and go."""
+
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from iconcap_bench._gallery import SIZE, Gallery
+from iconcap_edge._thumbnails import correlations, thumbnail
+from iconcap_edge.serve._watcher import Watcher
+
+RATE = 5
+
+
+def film(gallery, one, other):
+    def still(scene, seconds):
+        return [scene] * round(seconds * RATE)
+
+    def walk(scene, seconds):
+        return [gallery.with_visitor(scene, x, 230) for x in np.linspace(-150, 790, seconds * RATE)]
+
+    wall, first, second = gallery.wall(), gallery.hang(one), gallery.hang(other, one)
+    scenes = still(wall, 1) + walk(wall, 2) + still(gallery.with_visitor(wall, 300, 200), 2)
+    scenes += still(first, 3) + walk(first, 2) + still(gallery.with_visitor(first, 430, 330), 3)
+    scenes += (
+        still(first, 1) + still(second, 3) + walk(second, 2) + still(second, 1) + still(wall, 5)
+    )
+    scenes += still(first, 3)
+    return map(gallery.photograph, scenes)
+
+
+def watch(frames, works, framed_only=False):
+    """What is shown, as places in `works`, and how often the model was asked."""
+    known, shown, asked = np.stack([*map(thumbnail, works)]), [], []
+
+    def caption(image):
+        asked.append(found := correlations(image, known))
+        status = "ok" if found.max() > 0.5 else "unsure"
+        return SimpleNamespace(result=SimpleNamespace(status=status), work=found.argmax())
+
+    watcher = Watcher(caption, lambda showing: shown.append(showing and showing.work), framed_only)
+    for number, frame in enumerate(frames):
+        watcher.see(frame, number / RATE)
+    return shown, len(asked)
+
+
+@pytest.fixture(scope="module")
+def works(artworks):
+    return [Image.open(file).convert("RGB") for file in artworks[:6]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_work_costs_one_inference_and_nothing_flickers(works, seed):
+    pair = works[2 * seed : 2 * seed + 2]
+    assert watch(film(Gallery(seed), *pair), pair) == ([0, 1, None, 0], 3)
+
+
+def test_a_work_is_captioned_while_people_keep_walking_by(works):
+    gallery = Gallery(0)
+    scene = gallery.hang(works[0])
+    frames = (
+        gallery.photograph(gallery.with_visitor(scene, 20 + n % 3 * 30, 400)) for n in range(20)
+    )
+    assert watch(frames, works) == ([0], 1)
+
+
+@pytest.mark.parametrize(("framed_only", "expected"), [(False, ([0], 1)), (True, ([], 0))])
+def test_a_work_that_fills_the_view(sample, framed_only, expected):
+    gallery, work = Gallery(0), ImageOps.fit(Image.open(sample), SIZE)
+    assert watch((gallery.photograph(work) for _ in range(10)), [work], framed_only) == expected
+
+
+def test_a_video_at_an_osc_receiver(
+    serving, default_bundle, sample, shared, osc, tmp_path, wait_for
+):
+    ship, other = Image.open(sample), Image.open(shared / "art" / "dev" / "00352be8c7.jpg")
+    writer = cv2.VideoWriter(
+        str(tmp_path / "made.avi"), cv2.VideoWriter.fourcc(*"MJPG"), RATE, SIZE
+    )
+    for frame in film(Gallery(1), ship, other):
+        writer.write(np.asarray(frame)[..., ::-1])
+    writer.release()
+    (address, receive), said = osc, {}
+    with serving("--video", tmp_path / "camera.avi", "--osc", address) as server:
+        wait_for(lambda: server.get("/health").json()["camera"] == "missing")
+        (tmp_path / "made.avi").rename(tmp_path / "camera.avi")  # it is plugged in
+        while len(said.get("active", ())) < 6:
+            name, value = receive()
+            said.setdefault(name, []).append(value)
+            assert len(said.get("heartbeat", ())) < 60, said
+        assert "iconcap_images_total 3.0" in server.get("/metrics").text
+    assert said["status"] == ["cleared", "ok", "ok", "cleared", "ok", "cleared"]
+    assert [notation[:4] for notation in said["notation"]] == ["", "46C2", "11H(", "", "46C2", ""]
+    assert "ship" in said["caption"][1] and 0.4 < said["confidence"][1] <= 1
+    assert said["heartbeat"][:9] == list(range(9))
