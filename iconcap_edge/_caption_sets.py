@@ -47,6 +47,8 @@ class Names:
         tries = [(kind, name) for kind in ("name", "id") for name in names]
         tries += [*alike("name", names), *(("name", each) for each in ids)]
         tries += [*(("stem", stem) for stem in stems), *alike("stem", stems)]
+        # Region files lie in a folder of their own.
+        tries += [("end of stem", Path(name).stem) for name in names if name.endswith(".npz")]
         found = next((self._found[key] for key in tries if key in self._found), set())
         return min(found) if len(found) == 1 else None
 

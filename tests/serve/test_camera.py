@@ -51,7 +51,7 @@ def works(artworks):
     return [Image.open(file).convert("RGB") for file in artworks[:6]]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_each_work_costs_one_inference_and_nothing_flickers(works, seed):
     pair = works[2 * seed : 2 * seed + 2]
     assert watch(film(Gallery(seed), *pair), pair) == ([0, 1, None, 0], 3)

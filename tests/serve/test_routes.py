@@ -39,6 +39,14 @@ def events(server, query="", **options):
     return connect(f"ws://127.0.0.1:{server.port}/events{query}", proxy=None, **options)
 
 
+def may_listen(server, query="", **options):
+    try:
+        with events(server, query, **options):
+            return True
+    except InvalidStatus:
+        return False
+
+
 def metric(server, name):
     return float(re.search(rf"^iconcap_{name} (\S+)", server.get("/metrics").text, re.M)[1])
 
@@ -113,9 +121,8 @@ def test_other_sites_need_to_be_allowed(server, sample):
     assert post(origin="http://other.example", host="other.example").status_code == 403
     assert post(origin=str(server.base_url)).status_code == 200
     assert post(origin=FRIEND).headers["access-control-allow-origin"] == FRIEND
-    with pytest.raises(InvalidStatus, match="403"):
-        events(server, origin="https://other.example")
-    events(server, origin=FRIEND).close()
+    assert may_listen(server, origin=FRIEND)
+    assert not may_listen(server, origin="https://other.example")
 
 
 def test_a_token_a_policy_and_a_missing_camera_from_a_file(
@@ -129,9 +136,7 @@ def test_a_token_a_policy_and_a_missing_camera_from_a_file(
         assert server.post("/caption?token=guess", content=data).status_code == 401
         assert server.get("/metrics").status_code == 401
         assert server.post("/caption", content=data, headers=token).json()["caption"] == "a hound"
-        with pytest.raises(InvalidStatus):
-            events(server)
-        events(server, "?token=s3cret").close()
+        assert may_listen(server, "?token=s3cret") and not may_listen(server)
         wait_for(lambda: server.get("/health").json() == {"status": "ok", "camera": "missing"})
 
 

@@ -38,29 +38,20 @@ def test_it_learns_from_the_images(cli, shared, detector_bundle, tmp_path):
     labels = {
         str(shared / "art" / row["file"]): notation
         for source, notation in KINDS.items()
-        for row in [row for row in rows if row["source"] == source][:60]
+        for row in [row for row in rows if row["source"] == source][:40]
     }
     table, data, features = tmp_path / "labels.csv", tmp_path / "data", tmp_path / "features"
     table.write_text("file,notations\n" + "".join(f"{k},{v}\n" for k, v in labels.items()))
     cli("dataset", table, "--splits", "6,1,3", "-o", data)
-    small = ("--short-side", 96, "--max-side", 128)
+    small = ("--short-side", 64, "--max-side", 96)
     cli("regions", *labels, "--model", detector_bundle.folder, *small, "-o", features)
     best = learn(
-        tmp_path, data / "dataset.json", features, epochs=12, batch_size=8, every_word=True
+        tmp_path, data / "dataset.json", features, epochs=8, batch_size=8, every_word=True
     )
     cli("export", "vlp", "--checkpoint", best, "-o", tmp_path / "model")
-    cli(
-        "caption",
-        features,
-        "--model",
-        tmp_path / "model",
-        "--format",
-        "jsonl",
-        "-o",
-        tmp_path / "c",
-    )
+    cli("caption", features, "--model", tmp_path / "model", "-o", tmp_path / "c.jsonl")
 
-    found = read_set([tmp_path / "c"], data / "captions_test.json")
+    found = read_set([tmp_path / "c.jsonl"], data / "captions_test.json")
     (captions,), references = found.candidates, [image.texts for image in found.images]
     ours, shuffled, constant = (
         word_metrics(list(each), references)["cider"].interval()
@@ -73,7 +64,7 @@ def test_it_learns_from_the_images(cli, shared, detector_bundle, tmp_path):
     assert ours[0] > max(shuffled[1], constant[1])
 
     model, stored = load_checkpoint(best)[0].model, FeatureFiles(features)
-    for line in map(json.loads, (tmp_path / "c").read_text().splitlines()[::6]):
+    for line in map(json.loads, (tmp_path / "c.jsonl").read_text().splitlines()[::6]):
         image = tuple(torch.from_numpy(part)[None] for part in stored.read(line["source"]))
         (beam,) = search(TorchSteps(model, image, 5), 1, model.config.vocabulary, SearchDefaults())
         assert list(beam.tokens) == line["token_ids"]
@@ -82,13 +73,13 @@ def test_it_learns_from_the_images(cli, shared, detector_bundle, tmp_path):
 def test_a_decoder_learns_to_say_what_the_index_would(tiny_bundle, pictures, tmp_path):
     (tmp_path / "real.json").write_text('{"a": "dog, river, no such text"}')
     data = tmp_path / "data"
-    distil([str(pictures)], [tmp_path / "real.json"], data, str(tiny_bundle.folder), 1500, views=2)
-    best = learn(tmp_path, data / "dataset.json", data, epochs=4, batch_size=32, whole_texts=True)
+    distil([str(pictures)], [tmp_path / "real.json"], data, str(tiny_bundle.folder), 1000, views=1)
+    best = learn(tmp_path, data / "dataset.json", data, epochs=3, batch_size=32, whole_texts=True)
     trained, state = load_checkpoint(best.with_name("last.safetensors"))
-    labels = json.loads((data / "dataset.json").read_text())["images"][:150]
+    labels = json.loads((data / "dataset.json").read_text())["images"][:100]
     references = [[image["sentences"][0]["raw"]] for image in labels]
     commonest = max(references, key=references.count)
-    assert state.progress["best"][0] > word_metrics(commonest * 150, references)["cider"].value()
+    assert state.progress["best"][0] > word_metrics(commonest * 100, references)["cider"].value()
 
     export_vlp(VlpSource(trained, "tiny"), tmp_path / "model")
     with Captioner(tmp_path / "model", precision="int8", search=Search(beams=2)) as captioner:

@@ -104,7 +104,7 @@ class _Run:
         self._job, self._trained = job, trained
         self.step_size = recipe.batch_size * recipe.accumulate * accelerator.num_processes
         self.steps_per_epoch = math.ceil(len(batcher.train) / self.step_size)
-        self._step, self._best = 0, [-math.inf, -math.inf]  # CIDEr, then minus the loss
+        self._step, self._best = 0, [-1.0, 0.0]  # CIDEr, then minus the loss
 
         parameters = list(trained.model.to(accelerator.device).parameters())
         groups = [
