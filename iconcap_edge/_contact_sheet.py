@@ -67,6 +67,8 @@ def _thumbnail(source: str) -> str:
 def _subject(subject: Subject) -> str:
     notation = _text(subject.notation)
     if subject.uri:  # made anew, as a file of results could hold any address
-        notation = f'<a href="https://iconclass.org/{quote(notation, safe="()")}">{notation}</a>'
+        notation = (
+            f'<a href="https://iconclass.org/{quote(subject.notation, safe="()")}">{notation}</a>'
+        )
     kind = ' class="accepted"' if subject.accepted else ""
     return f"<li{kind}><b>{subject.confidence:.2f}</b> {notation} {_text(subject.text)}</li>"

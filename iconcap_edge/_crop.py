@@ -11,8 +11,8 @@ from iconcap_edge._weights import Array
 
 _MIN_SIDE = 960  # of the photograph, so that a work in a quarter of it still has its detail
 _FRAME_SEARCH_SIZE = 200
-_WIDEST_FRAME = 0.2  # of the shorter side
-_LEAST_FRAME_SUPPORT = 0.66
+_WIDEST_FRAME, _WIDEST_MAT = 0.2, 0.3  # of the shorter side
+_LEAST_FRAME_SUPPORT, _LEAST_MAT_SUPPORT = 0.66, 0.72
 _TRIM = 1.5  # pixels of the search that go as well, as edges are soft
 
 
@@ -47,7 +47,7 @@ def _frame_share(framed: Image.Image) -> float:
     scale = _FRAME_SEARCH_SIZE / min(framed.size)
     size = round(framed.width * scale), round(framed.height * scale)
     pixels = np.asarray(framed.resize(size, Image.Resampling.BILINEAR), np.float32)
-    reach, sides = round(_WIDEST_FRAME * _FRAME_SEARCH_SIZE), []
+    reach, sides = round(_WIDEST_MAT * _FRAME_SEARCH_SIZE), []
     for view in (pixels, pixels.transpose(1, 0, 2)):
         for side in (view, view[:, ::-1]):
             strength = edge_strength(side[reach:-reach, : reach + 12].transpose(2, 0, 1))
@@ -58,5 +58,10 @@ def _frame_share(framed: Image.Image) -> float:
             contrast = np.square(steady[:reach] / (1.5 + inside))
             sides.append(contrast / (1 + contrast))
     support = np.sort(sides, axis=0)[1:].mean(axis=0)  # one side may be hidden, or dark on dark
-    edges = np.flatnonzero(support >= _LEAST_FRAME_SUPPORT)
+    is_frame = np.arange(reach) < _WIDEST_FRAME * _FRAME_SEARCH_SIZE
+    edges = np.flatnonzero(
+        np.where(
+            is_frame, support >= _LEAST_FRAME_SUPPORT, np.min(sides, axis=0) >= _LEAST_MAT_SUPPORT
+        )
+    )
     return float(max(edges.max(initial=0) - 1, 0) + _TRIM) / _FRAME_SEARCH_SIZE

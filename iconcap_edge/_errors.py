@@ -24,6 +24,8 @@ class BackendError(SetupError):
 class DeviceError(IconcapError):
     """The GPU was lost. Only a new process can use it again."""
 
+    exit_status = 3
+
     def __init__(self, message: str) -> None:
         super().__init__("device_lost", message)
         self.args = (message,)

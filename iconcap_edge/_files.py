@@ -1,6 +1,7 @@
 """Writing files so that a power cut or a second process leaves none half written."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        with suppress(OSError):
+            shutil.copymode(path, draft)
         draft.replace(path)
     except OSError as error:
         raise SetupError("cannot_write", f"cannot write {path}: {error.strerror}") from error

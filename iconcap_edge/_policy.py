@@ -14,6 +14,7 @@ from iconcap_edge._toml import OneOrMore, read_toml
 from iconcap_edge._vocabulary import Language, Vocabulary, tidy_notation
 
 _DOUBLED_LETTER = re.compile(r"^(\d\d)([A-Z])\2")  # 33CC6 is a variant of 33C6
+_NAME = re.compile(r"\([^+)][^)]*\)")
 
 
 def _notation(typed: object) -> str:
@@ -65,12 +66,14 @@ class Policy:
             (len(branch), rank, verdict)
             for rank, (branches, verdict) in enumerate(rules)
             for branch in branches
-            if forms[0].startswith(branch) or forms[1].startswith(branch)
+            if any(
+                form.startswith(branch) if form[0].isdigit() else form == branch for form in forms
+            )
         )
         return max(matches, default=(0, 0, not self.only))[2]
 
     def own_text(self, notation: str, language: str) -> str | None:
-        return self.reword.get(notation.upper(), {}).get(language)
+        return self.reword.get(_forms(notation)[0], {}).get(language)
 
     def text(self, vocabulary: Vocabulary, notation: str, language: str) -> str:
         if language not in vocabulary.entries[notation]["wall"]:
@@ -88,13 +91,19 @@ class Policy:
         if strange:  # they may still be right, for another model
             from iconcap_edge._iconclass import Iconclass
 
-            known = {notation.upper() for notation in Iconclass().notations()}
+            iconclass = Iconclass()
+            known = {form for notation in iconclass.notations() for form in _forms(notation)}
+            known |= {n for _, n in strange if n.endswith(")") and iconclass.nearest(n)}
         if faults := [f"{key}: {n} is no known notation" for key, n in strange if n not in known]:
             raise SetupError("bad_setting", f"{self.path}: {'; '.join(faults)}")
 
 
-def _forms(notation: str) -> tuple[str, str]:
-    return notation.upper(), _DOUBLED_LETTER.sub(r"\1\2", notation.upper())
+def _forms(notation: str) -> tuple[str, str, str]:
+    """As it is; as the notation that it is a variant of; and with any name."""
+    code, bracket, rest = notation.upper().partition("(")
+    tidy = "".join(code.split()) + bracket + rest
+    plain = _DOUBLED_LETTER.sub(r"\1\2", tidy)
+    return tidy, plain, _NAME.sub("(...)", plain)
 
 
 def read_policy(path: Path | None, min_confidence: float | None = None) -> Policy:

@@ -37,11 +37,19 @@ def sole_writer(path: Path) -> Iterator[None]:
 def still_to_do(path: Path, inputs: Sequence[Input], origin: Mapping[str, object]) -> list[Input]:
     """Also drops their old lines, and a torn one. Lines of files that are not inputs stay."""
     lines, pending = _index(path, origin), {}
+    if (
+        lines
+        and not any(map(os.path.lexists, lines))
+        and lines.keys().isdisjoint(map(_key, inputs))
+    ):
+        advice = "Run it in the same folder as before, or choose a new file"
+        raise SetupError("different_run", f"none of the files in {path} is here. {advice}")
     for item in track(inputs, "Comparing with the results so far"):
         line = lines.get(key := _key(item))
         if not line or not line.sha256 or _has_changed(key, line.sha256):
             pending[key] = item
-    _rewrite(path, [line for key, line in lines.items() if key not in pending])
+    done = {key: line for key, line in lines.items() if key not in pending}
+    _rewrite(path, [line for key, line in done.items() if line.sha256 or not Path(key).is_dir()])
     return list(pending.values())
 
 

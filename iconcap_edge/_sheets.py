@@ -79,7 +79,11 @@ def _cells(result: Caption | InputError, folder: Path) -> list[str | float]:
             "generated_notations": notations,
         }
     values = (cells.get(name) or "" for name in _COLUMNS)
-    return [printable(value) if isinstance(value, str) else value for value in values]
+    return [_printable_lines(value) if isinstance(value, str) else value for value in values]
+
+
+def _printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def _seen_from(folder: Path, source: str) -> str:

@@ -9,6 +9,7 @@ from iconcap_edge._encoder import unit
 from iconcap_edge._weights import Array
 
 _BLENDED = 32
+_CLEAR = 0.4  # of an average webcam view's haze: sharp pictures have less, and are left alone
 
 
 class SubjectVectors:
@@ -21,9 +22,21 @@ class SubjectVectors:
         self.bias: Array = self.tensors["bias"]
 
     def logits(self, embedding: Array) -> Array:
+        embedding = self._without_haze(embedding)
         # Not `@`: BLAS would wake threads of its own, which then spin on the encoder's cores.
         logits: Array = np.einsum("ij,j->i", self.rows, embedding) + self.bias
         return logits
+
+    def _without_haze(self, embedding: Array) -> Array:
+        """Blur, noise and dim light move all embeddings one way, which says nothing of a subject."""
+        haze = self.tensors["haze"]
+        amount = ((embedding - self.tensors["typical"]) * haze).sum() / (
+            np.square(haze).sum() + 1e-9
+        )
+        if amount <= _CLEAR:
+            return embedding
+        cleared = embedding - (amount - _CLEAR) / (1 - _CLEAR) * haze
+        return unit(cleared)
 
     def blend(self, logits: Array) -> Array:
         """The likeliest rows, weighted: an image's embedding moved among the texts, as in DeCap."""

@@ -8,7 +8,8 @@ import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from iconcap_edge._errors import SetupError
 
@@ -70,12 +71,18 @@ def read_table(path: Path, columns: Columns) -> list[Row]:
 def csv_rows(text: str, columns: Columns) -> list[Row]:
     """Raises ValueError."""
     lines = io.StringIO(text).readlines()
-    for start, line in enumerate(lines[:_TITLE_ROWS], 1):
-        for separator in ",;\t|":
-            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator))
-            if header := _header(cells, columns):
-                return list(_csv_body(lines[start:], separator, header, start))
-    raise _no_header(columns)
+    found = []
+    for separator in ",;\t|":
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        with suppress(csv.Error):  # a wrong separator may make one cell of the whole file
+            for number, cells in enumerate(itertools.islice(reader, _TITLE_ROWS), 1):
+                if header := _header(cells, columns):
+                    found.append((reader.line_num, separator, header, number))
+                    break
+    if not found:
+        raise _no_header(columns)
+    start, separator, header, number = min(found, key=lambda each: each[0])
+    return list(_csv_body(lines[start:], separator, header, number))
 
 
 def _csv_body(lines: list[str], separator: str, header: list[str], number: int) -> Iterator[Row]:
@@ -98,20 +105,30 @@ def _sheet(path: Path, columns: Columns) -> list[Row]:
         with path.open("rb") as file:
             if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MAX_FILE_BYTES:
                 raise ValueError("unpacked, it is over the limit of 1 GiB")
-            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-                sheet.reset_dimensions()  # some programs state them wrongly
-                rows = enumerate(([*map(_cell, row)] for row in sheet.values), 1)
-                for _, cells in itertools.islice(rows, _TITLE_ROWS):
-                    if header := _header(cells, columns):
-                        return [row for number, own in rows for row in _row(number, header, own)]
+            sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
+            found = {sheet.title: _sheet_rows(sheet, columns) for sheet in sheets}
     except (zipfile.BadZipFile, LookupError, SyntaxError, TypeError, OSError) as error:
         raise ValueError("it is not a whole XLSX file; save it as XLSX or CSV") from error
-    raise _no_header(columns)
+    tables = [(title, rows) for title, rows in found.items() if rows is not None]
+    if not tables:
+        raise _no_header(columns)
+    for title, _ in tables[1:]:
+        _log.warning("%s: only the sheet %s is read, and not %s", path, tables[0][0], title)
+    return tables[0][1]
+
+
+def _sheet_rows(sheet: Any, columns: Columns) -> list[Row] | None:
+    sheet.reset_dimensions()  # some programs state them wrongly
+    rows = enumerate(([*map(_cell, row)] for row in sheet.values), 1)
+    for _, cells in itertools.islice(rows, _TITLE_ROWS):
+        if header := _header(cells, columns):
+            return [row for number, own in rows for row in _row(number, header, own)]
+    return None
 
 
 def _cell(value: object) -> str:
     if value is None or isinstance(value, str):
-        return (value or "").strip()
+        return (value or "").replace("_x000D_", "").strip()  # Excel's carriage return
     return Number(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 

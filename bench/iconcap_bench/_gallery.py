@@ -19,6 +19,7 @@ class Gallery:
     """One wall, light and camera, which follow from the seed."""
 
     seed: int
+    is_poor: bool = False  # a camera with about half as much blur and noise again
 
     def __post_init__(self) -> None:
         self._chance = chance = np.random.default_rng(self.seed)
@@ -27,7 +28,8 @@ class Gallery:
         fall = 1 + chance.uniform(-0.12, 0.12) * x - chance.uniform(0, 0.15) * (x * x + y * y)
         cast = chance.uniform(0.85, 1.15, 3) * chance.uniform(0.55, 1)
         self._light = (fall[..., None] * cast).astype(np.float32)
-        self._blur, self._noise = chance.uniform(0.5, 1.5), chance.uniform(2, 8)
+        blur, noise = ((0.5, 1.5), (2, 8)) if self.is_poor else ((0.3, 1), (2, 5))
+        self._blur, self._noise = chance.uniform(*blur), chance.uniform(*noise)
 
     def wall(self) -> Image.Image:
         return Image.new("RGB", SIZE, self._wall)

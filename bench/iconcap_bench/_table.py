@@ -51,10 +51,16 @@ _ROWS = {
     ),
     "views": (
         ("Top-1, clean images", "clean", ".3f"),
-        ("Top-1, views with --crop", "views", ".3f"),
-        ("Taught works that get their caption", "recognised", ".3f"),
-        ("Taught works that get another's", "mistaken", "d"),
-        ("Other works that get a taught one's", "untaught_mistaken", "d"),
+        *(
+            (f"{camera.title()} camera: {label}", f"{camera}.{key}", style)
+            for camera in ("ordinary", "poor")
+            for label, key, style in (
+                ("top-1", "top1", ".3f"),
+                ("taught works recognised", "recognised", ".3f"),
+                ("taught works mistaken", "mistaken", "d"),
+                ("other works mistaken", "untaught_mistaken", "d"),
+            )
+        ),
     ),
     "regions": (("Images compared", "agreement.images", "d"), *_AGREEMENT),
     "captioner": (

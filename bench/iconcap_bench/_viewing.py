@@ -34,28 +34,30 @@ def run(examples: list[Example], model: str, field: list[Entrant], threads: int)
             with Captioner(bundle, threads=threads, **given) as captioner:
                 clean = [captioner.caption(each.file) for each in track(examples, "Clean images")]
             with Captioner(bundle, threads=threads, crop=True, **given) as captioner:
-                numbers = track(range(len(examples)), "Views")
-                views = [captioner.caption(_view(examples, number)) for number in numbers]
-        is_approved = np.array([view.origin == "approved" for view in views])
-        is_own = np.array([view.caption == str(n) for n, view in enumerate(views)])
-        rows.append(
-            {
-                "runtime": OURS,
-                "backend": entrant.backend,
-                "precision": views[0].precision,
-                "clean": _top1(examples, clean),
-                "views": _top1(examples, views),
-                "recognised": float(is_own[: len(taught)].mean()),
-                "mistaken": int((is_approved & ~is_own)[: len(taught)].sum()),
-                "untaught_mistaken": int(is_approved[len(taught) :].sum()),
-            }
-        )
+                good, poor = (_figures(captioner, examples, len(taught), p) for p in (False, True))
+        row = {"runtime": OURS, "backend": entrant.backend, "precision": clean[0].precision}
+        rows.append(row | {"clean": _top1(examples, clean), "ordinary": good, "poor": poor})
     return {"title": f"{model} on {len(examples)} works, {len(taught)} taught", "results": rows}
 
 
-def _view(examples: list[Example], number: int) -> Image.Image:
+def _figures(
+    captioner: Captioner, examples: list[Example], taught: int, is_poor: bool
+) -> dict[str, Any]:
+    numbers = track(range(len(examples)), "Views")
+    views = [captioner.caption(_view(examples, number, is_poor)) for number in numbers]
+    is_approved = np.array([view.origin == "approved" for view in views])
+    is_own = np.array([view.caption == str(number) for number, view in enumerate(views)])
+    return {
+        "top1": _top1(examples, views),
+        "recognised": float(is_own[:taught].mean()),
+        "mistaken": int((is_approved & ~is_own)[:taught].sum()),
+        "untaught_mistaken": int(is_approved[taught:].sum()),
+    }
+
+
+def _view(examples: list[Example], number: int, is_poor: bool) -> Image.Image:
     work, neighbour = (read_picture(examples[n].file, 448).image for n in (number, number - 1))
-    return Gallery(number).view(work, neighbour if number % 2 else None)
+    return Gallery(number, is_poor).view(work, neighbour if number % 2 else None)
 
 
 def _top1(examples: list[Example], results: list[Caption]) -> float | None:

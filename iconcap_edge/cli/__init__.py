@@ -31,7 +31,7 @@ _COMMANDS = (
     "iconcap_bench._command",
     "iconcap_bench._evaluate_command",
 )
-_WRONG_SETUP, _DEVICE_LOST = 2, 3
+_WRONG_SETUP = 2
 
 
 def _show_version(wanted: bool) -> None:
@@ -78,4 +78,4 @@ def main() -> None:
         if not isinstance(error, IconcapError | OSError):
             message = f"{type(error).__name__}: {error} (--debug shows the traceback)"
         print(f"error: {message}", file=sys.stderr)
-        sys.exit(_DEVICE_LOST if isinstance(error, DeviceError) else _WRONG_SETUP)
+        sys.exit(DeviceError.exit_status if isinstance(error, DeviceError) else _WRONG_SETUP)

@@ -24,6 +24,7 @@ class Format(str, Enum):
     html = "html"
 
 
+_MISLEADING = {"json": "jsonl", "ndjson": "jsonl", "tsv": "csv", "xls": "xlsx", "htm": "html"}
 FormatOption = Annotated[
     Format | None, typer.Option("--format", help="Default: the ending of -o, or else text.")
 ]
@@ -35,7 +36,11 @@ OutputFile = Annotated[
 def choose_format(given: Format | None, output: Path | None) -> Format:
     if given is Format.xlsx and not output:
         raise SetupError("bad_setting", "--format xlsx needs -o FILE")
-    return given or Format.__members__.get(output.suffix[1:].lower() if output else "", Format.text)
+    ending = output.suffix[1:].lower() if output else ""
+    if not given and ending in _MISLEADING:
+        message = f"there is no format {ending}; end -o in .{_MISLEADING[ending]}, or give --format"
+        raise SetupError("bad_setting", message)
+    return given or Format.__members__.get(ending, Format.text)
 
 
 def write_results(

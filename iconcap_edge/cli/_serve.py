@@ -60,6 +60,7 @@ def serve(
         Flag, _exhibit("framed_only", "Never caption the camera's whole view.")
     ] = None,
     osc: Annotated[Texts, _exhibit("osc", "May be repeated.", metavar="HOST:PORT")] = None,
+    osc_repeat: Annotated[Flag, _exhibit("osc_repeat", "Send the state again every 5 s.")] = None,
     hold: Annotated[float | None, _exhibit("hold", "Seconds that an upload is shown.")] = None,
     crop: Annotated[Flag, _exhibit("crop", "Find the artwork in uploads too.")] = None,
     model: Annotated[Text, _model("model", metavar="NAME|DIR")] = None,

@@ -11,6 +11,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from iconcap_edge import __version__
 from iconcap_edge._outputs import as_json
@@ -18,7 +19,7 @@ from iconcap_edge._results import Caption, Wording
 from iconcap_edge._vocabulary import Language
 from iconcap_edge.serve._guard import Guard, Refusal
 from iconcap_edge.serve._service import Service
-from iconcap_edge.serve._settings import MOST_SUBJECTS
+from iconcap_edge.serve._settings import MOST_SUBJECTS, AnyCaseLanguage
 from iconcap_edge.serve._sockets import send_events, send_wall
 from iconcap_edge.serve._uploads import Uploads
 
@@ -61,6 +62,7 @@ def make_app(service: Service) -> FastAPI:
         lifespan=lambda _: service.running(),
         exception_handlers={HTTPException: _as_refusal, RequestValidationError: _as_refusal},
     )
+    app.add_middleware(_without_empty_parameters)
     app.add_middleware(Guard, settings=service.settings)
     app.add_middleware(
         CORSMiddleware,
@@ -73,6 +75,7 @@ def make_app(service: Service) -> FastAPI:
     for path, (name, kind) in _PAGE.items():
         _add_file(app, path, (Path(__file__).parent / "page" / name).read_bytes(), kind)
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health", responses={503: {"description": "The model does not answer."}})
     async def health() -> JSONResponse:
         is_healthy = await service.is_healthy()
@@ -107,7 +110,7 @@ def _add_caption(app: FastAPI, service: Service) -> None:
     )
     async def caption(
         request: Request,
-        language: Language = settings.language,
+        language: AnyCaseLanguage = settings.language,
         top: Annotated[int, Query(ge=1, le=MOST_SUBJECTS)] = settings.top,
         crop: Annotated[bool, Query(description="Find the artwork in a photo.")] = settings.crop,
         show: Annotated[bool, Query(description="Tell the page, /events and OSC.")] = True,
@@ -132,6 +135,16 @@ def _add_file(app: FastAPI, path: str, content: bytes, kind: str) -> None:
     @app.get(path, include_in_schema=False)
     async def file() -> Response:
         return Response(content, headers=_PAGE_HEADERS, media_type=kind)
+
+
+def _without_empty_parameters(app: ASGIApp) -> ASGIApp:
+    """`?top=` means the default."""
+
+    async def tidied(scope: Scope, receive: Receive, send: Send) -> None:
+        given = [p for p in scope.get("query_string", b"").split(b"&") if not p.endswith(b"=")]
+        await app({**scope, "query_string": b"&".join(given)}, receive, send)
+
+    return tidied
 
 
 async def _as_refusal(request: Request, error: Any) -> Response:

@@ -44,7 +44,8 @@ class Guard:
             return Refusal(403, "origin_refused", "that site is not in allow_origin")
         if settings.token and request.scope["path"] not in _OPEN:
             scheme, _, given = request.headers.get("authorization", "").partition(" ")
-            given = given if scheme.lower() == "bearer" else request.query_params.get("token", "")
+            if scheme.lower() != "bearer":
+                given = request.query_params.get("token", "").replace(" ", "+")  # as typed
             if not hmac.compare_digest(given.strip().encode(), settings.token.encode()):
                 return Refusal(401, "bad_token", "send the token as a Bearer, or as ?token=")
         # Another site could point its own name at this machine, and so pass for our page.

@@ -7,7 +7,7 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = own = CollectorRegistry()
         ProcessCollector(registry=own)
-        self.requests = Counter("iconcap_requests", "Answers of /caption.", ["code"], registry=own)
+        self.requests = Counter("iconcap_requests", "Answers to uploads.", ["code"], registry=own)
         self.seconds = Histogram("iconcap_request_seconds", "Time to a caption.", registry=own)
         self.images = Counter("iconcap_images", "Images that the model has seen.", registry=own)
         self.batches = Counter("iconcap_batches", "Runs of the model on those.", registry=own)

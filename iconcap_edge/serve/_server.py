@@ -1,5 +1,7 @@
 """Runs the service until it is told to stop, or its GPU is lost."""
 
+import asyncio
+import logging
 import signal
 import socket
 import sys
@@ -17,10 +19,21 @@ _OF_THE_WORDS = {"language", "top", "min_confidence", "policy"}
 _GRACE = 60  # seconds to finish what was accepted
 
 
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """A client that has stopped reading is not waited for."""
+        ending = asyncio.create_task(super().shutdown(sockets))
+        while not (await asyncio.wait([ending], timeout=2))[0]:
+            for connection in list(self.server_state.connections):
+                if connection.transport.is_closing():
+                    connection.transport.abort()
+
+
 def serve(settings: Settings) -> None:
     def stop(*_: object) -> None:
         server.should_exit = True
 
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it quotes from uploads
     with Captioner(**settings.model_dump(include=_OF_THE_MODEL | _OF_THE_WORDS)) as captioner:
         service = Service(captioner, settings, on_lost=stop)
         config = uvicorn.Config(
@@ -32,7 +45,7 @@ def serve(settings: Settings) -> None:
             ws_per_message_deflate=False,
             timeout_graceful_shutdown=_GRACE,
         )
-        server = uvicorn.Server(config)
+        server = _Server(config)
         for kind in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises them again when it is done
             signal.signal(kind, stop)
         with _listen(settings.host, settings.port) as listener:

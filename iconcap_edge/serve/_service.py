@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
@@ -14,7 +15,7 @@ from PIL import Image
 
 from iconcap_edge._captioner import Captioner
 from iconcap_edge._crop import read_cropped
-from iconcap_edge._errors import IconcapError, InputError
+from iconcap_edge._errors import DeviceError, IconcapError, InputError
 from iconcap_edge._images import read_picture
 from iconcap_edge._results import Caption, Wording
 from iconcap_edge._sources import READERS, Prepared
@@ -28,7 +29,7 @@ from iconcap_edge.serve._watcher import Watcher
 from iconcap_edge.serve._worker import Worker
 
 _log = logging.getLogger("iconcap_edge")
-_PROBE_AFTER, _PROBE_PATIENCE = 30, 10  # seconds
+_PROBE_AFTER, _STUCK_AFTER, _HUNG_AFTER = 30, 60.0, 180.0  # seconds
 _CAMERA_PATIENCE = 3
 
 
@@ -37,7 +38,7 @@ class Service:
         self, captioner: Captioner, settings: Settings, on_lost: Callable[[], None]
     ) -> None:
         self.settings, self.metrics, self._captioner = settings, Metrics(), captioner
-        self._osc = Osc(settings.osc)
+        self._osc = Osc(settings.osc, settings.osc_repeat)
         self.worker = Worker(captioner, self.metrics, on_lost)
         self.exhibit = Exhibit(settings.hold, "starting" if settings.video else "none")
         self._readers = ThreadPoolExecutor(READERS)
@@ -50,13 +51,15 @@ class Service:
         video, stop = self.settings.video, threading.Event()
         camera = Camera(video, self.settings.region) if video else None
         with self.exhibit.listening(self._osc.announce):
-            self._osc.announce(None)  # a patch may still show what an earlier process sent
-            beat, loop = asyncio.create_task(self._osc.beat()), asyncio.get_running_loop()
+            await self._osc.connect()
+            loop = asyncio.get_running_loop()
+            chores = [*map(loop.create_task, (self._osc.beat(), self._end_if_hung()))]
             if camera:
                 threading.Thread(target=self._watch, args=(camera, loop, stop), daemon=True).start()
             yield
             stop.set()
-            beat.cancel()
+            for chore in chores:
+                chore.cancel()
             if self.exhibit.showing:
                 self._osc.announce(None)
         if camera:
@@ -88,14 +91,21 @@ class Service:
 
     async def is_healthy(self) -> bool:
         """A model that has been idle, or has just failed, is asked."""
-        if self.worker.lost or self.worker.is_stuck():
+        if self.worker.lost or self.worker.busy_for() > _STUCK_AFTER:
             return False
-        if time.monotonic() - self.worker.answered > _PROBE_AFTER:
+        if time.monotonic() - self.worker.answered > _PROBE_AFTER and not self.worker.busy_for():
             try:
-                await asyncio.wait_for(asyncio.wrap_future(self.worker.probe()), _PROBE_PATIENCE)
+                await asyncio.wait_for(asyncio.wrap_future(self.worker.probe()), _STUCK_AFTER)
             except (IconcapError, asyncio.TimeoutError):
                 return False
         return True
+
+    async def _end_if_hung(self) -> None:
+        while self.worker.busy_for() < _HUNG_AFTER:
+            await asyncio.sleep(_HUNG_AFTER / 20)
+        _log.warning("the model has not answered for %d s, so the process ends", _HUNG_AFTER)
+        self._osc.announce(None)
+        os._exit(DeviceError.exit_status)  # an orderly end would wait for the model
 
     def for_wall(self, showing: Showing, language: str) -> dict[str, Any]:
         """What the page shows, which is never a guess."""

@@ -14,6 +14,7 @@ from iconcap_edge._toml import OneOrMore, read_toml, validated
 from iconcap_edge._vocabulary import Language
 
 MOST_SUBJECTS = 100
+AnyCaseLanguage = Annotated[Language, BeforeValidator(lambda code: str(code).lower())]
 _ADDRESS = re.compile(r"\[?([^\s/\[\]]+?)\]?:(\d{1,5})")
 
 
@@ -38,12 +39,6 @@ def _origin(text: str) -> str:
     return f"{match[1]}://{match[2].removesuffix(usual_port)}"
 
 
-def _token(text: str) -> str:
-    if not re.fullmatch(r"[!-~]+", text):
-        raise ValueError("expected ASCII letters, digits or signs, with no space")
-    return text
-
-
 def _region(given: Any) -> tuple[float, ...]:
     fault = "expected LEFT,TOP,WIDTH,HEIGHT as shares of the frame, such as 0.25,0,0.5,1"
     try:
@@ -58,7 +53,7 @@ def _region(given: Any) -> tuple[float, ...]:
 class Settings(BaseModel):
     host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, lt=1 << 16)] = 8000
-    token: Annotated[str, AfterValidator(_token)] | None = None
+    token: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
     no_token: bool = False
     allow_origin: OneOrMore[Annotated[str, AfterValidator(_origin)]] = []
     queue: Annotated[int, Field(ge=1)] = 32
@@ -68,12 +63,13 @@ class Settings(BaseModel):
     region: Annotated[tuple[float, ...], BeforeValidator(_region)] = (0, 0, 1, 1)
     framed_only: bool = False
     osc: OneOrMore[Annotated[str, AfterValidator(_address)]] = []
+    osc_repeat: bool = False
     model: str = DEFAULT_MODEL
     backend: str = "auto"
     precision: str = "auto"
     threads: Annotated[int, Field(ge=1)] | None = None
     offline: bool = False
-    language: Annotated[Language, BeforeValidator(lambda code: str(code).lower())] = "en"
+    language: AnyCaseLanguage = "en"
     top: Annotated[int, Field(ge=1, le=MOST_SUBJECTS)] = DEFAULT_TOP
     min_confidence: Annotated[float, Field(ge=0, le=1)] | None = None
     policy: Path | None = None
@@ -84,13 +80,18 @@ def settle(config: Path | None, flags: dict[str, Any]) -> Settings:
     """Flags win. Paths in the file are relative to the file."""
     values: dict[str, Any] = {}
     if config:
-        values = read_toml(config, Settings).model_dump(exclude_unset=True)
+        written = read_toml(config, Settings).model_dump(exclude_unset=True)
+        values = {key: value for key, value in written.items() if value not in ("", Path())}
         for key in values.keys() & {"model", "policy", "video"}:
             path = config.parent / Path(values[key]).expanduser()
-            if key == "policy" or path.exists():
+            if key == "policy" or path.exists() or (path.suffix and "://" not in values[key]):
                 values[key] = str(path.absolute())
     given = {key: value for key, value in flags.items() if value not in (None, [], ())}
     settings = validated(Settings, values | given)
+    if given.get("no_token") and not given.get("token"):
+        settings.token = None
+    if settings.token and not re.fullmatch(r"[!-~]+", settings.token):
+        raise SetupError("bad_setting", "token: use ASCII letters, digits or signs, with no space")
     if not (is_loopback(settings.host) or settings.token or settings.no_token):
         message = (
             f"other machines can reach {settings.host}: set --token, or waive it by --no-token"

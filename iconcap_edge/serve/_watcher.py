@@ -65,11 +65,13 @@ class Watcher:
     def _look(self, frame: Image.Image, cells: Array, now: float, is_settled: bool) -> bool:
         """Whether the matter is decided, for as long as the view stays as it is."""
         corners = find_outline(frame)
-        work = _cut(frame, corners)
+        work = frame if corners is None else cut_out(frame, corners)
         view = _View(corners, thumbnail(work))
         before, self._candidate = self._candidate, None if corners is None else view
         held = self._held
-        if held and max(map(held.likeness, (work, _cut(frame, held.corners)))) >= _SAME_WORK:
+        # Where it hung, in case its outline is hidden now.
+        there = [cut_out(frame, held.corners)] if held and held.corners is not None else []
+        if held and max(map(held.likeness, (work, *there))) >= _SAME_WORK:
             self._missed = None
             if is_settled and not self._is_sure and held.likeness(work) < _SAME_VIEW:
                 self._present(work, view, if_sure=True)  # someone may have stood in the way
@@ -95,15 +97,11 @@ class Watcher:
         return is_sure or not if_sure
 
 
-def _cut(frame: Image.Image, corners: Array | None) -> Image.Image:
-    return frame if corners is None else cut_out(frame, corners)
-
-
 def _differ(cells: Array, other: Array | None) -> bool:
     """A change of exposure is none."""
     if other is None:
         return True
-    gain = np.median((other + 1) / (cells + 1))
+    gain = np.median((other + 1) / (cells + 1)).clip(0.5, 2)  # or darkness would match any view
     return bool((np.abs(gain * cells - other) > _CHANGED_LEVELS).mean() > _CHANGED_CELLS)
 
 

@@ -17,7 +17,6 @@ from iconcap_edge._sources import Prepared
 from iconcap_edge.serve._metrics import Metrics
 
 _log = logging.getLogger("iconcap_edge")
-PATIENCE = 60.0  # seconds, after which a run counts as stuck
 
 
 class _Job(NamedTuple):
@@ -46,9 +45,10 @@ class Worker:
     def probe(self) -> Future[Prepared]:
         return self.submit(self._probe)
 
-    def is_stuck(self) -> bool:
+    def busy_for(self) -> float:
+        """Seconds that the present run has taken."""
         since = self._busy_since
-        return since is not None and time.monotonic() - since > PATIENCE
+        return 0 if since is None else time.monotonic() - since
 
     def _work(self) -> None:
         while True:

@@ -13,7 +13,7 @@ from PIL import Image
 
 from iconcap_edge._bundle import Bundle, new_folder, seal
 from iconcap_edge._crop import read_cropped
-from iconcap_edge._encoder import Encoder, open_encoder
+from iconcap_edge._encoder import Encoder, open_encoder, unit
 from iconcap_edge._errors import InputError, SetupError
 from iconcap_edge._examples import Examples, Work
 from iconcap_edge._iconclass import Iconclass
@@ -32,6 +32,7 @@ from iconcap_edge.teach._learning import FOLDS, Learner, Trial
 from iconcap_edge.teach._new_subjects import add_subjects
 
 _log = logging.getLogger("iconcap_edge")
+_SAME_IMAGE = 0.97
 _FILES = TaughtFiles(works="works.json", tensors="works.safetensors")
 
 
@@ -51,7 +52,7 @@ class _Seen(NamedTuple):
 
 
 def teach(source: Bundle, course: Course, output: Path) -> str:
-    """Returns a summary. Works that `source` was taught stay, unless the table has them anew."""
+    """Returns a summary. What `source` was taught stays, unless the table says otherwise."""
     manifest = source.manifest.model_copy(deep=True)
     head = manifest.head
     if not isinstance(head, SubjectHead):
@@ -60,13 +61,13 @@ def teach(source: Bundle, course: Course, output: Path) -> str:
     iconclass, known = Iconclass(), Vocabulary.load(source.file(head.vocabulary))
     labels = Labels(course.table, course.language, iconclass, known)
     earlier = Examples.load(source, head.taught)[:3] if head.taught else ((), (), ())
-    seen = {each[0].sha256: _Seen(*each) for each in zip(*earlier, strict=True)}
-    if len(labels.files) > MOST_WORKS or len(seen) >= MOST_WORKS:
+    known_works = [_Seen(*each) for each in zip(*earlier, strict=True)]
+    if len(labels.files) > MOST_WORKS or len(known_works) >= MOST_WORKS:
         raise SetupError("bad_table", f"a bundle can be taught {MOST_WORKS:,} works at most")
 
     with new_folder(output) as draft:
-        seen |= _look_at(labels, source, course)
-        works = [each.work for each in seen.values()]
+        seen = _merged(known_works, _look_at(labels, source, course))
+        works = [each.work for each in seen]
         notations = {notation for work in works for notation in work.notations}
         if blocked := sorted(itertools.filterfalse(Policy().allows, notations)):
             _log.warning("%s will be said only if a --policy allows it", ", ".join(blocked))
@@ -74,23 +75,24 @@ def teach(source: Bundle, course: Course, output: Path) -> str:
         source.copy_files(manifest.names(), draft)
         add_subjects(draft, head, notations, labels.texts, iconclass)
 
-        embeddings = np.stack([each.embedding for each in seen.values()])
+        embeddings = np.stack([each.embedding for each in seen])
         lenient = Policy(allow=tuple(notation.upper() for notation in blocked))
         index = SubjectIndex(seal(draft, manifest), head, lenient, also_listed=notations)
         learner = Learner(index, works, embeddings, iconclass.nearest)
         if trial := learner.cross_validate(head.subject_confidence):
             head.subject_confidence = trial.confidence
-        thumbnails = np.stack([each.thumbnail for each in seen.values()])
+        thumbnails = np.stack([each.thumbnail for each in seen])
         Examples(works, embeddings, thumbnails, learner.fit()).save(draft, _FILES)
         head.taught, manifest.name, manifest.template = _FILES, output.resolve().name, ""
         table = printable(course.table.name)
         manifest.credits.append(Credit(what="taught works", source=table, licence="the museum's"))
         seal(draft, manifest)
-    return _summary(works, len(notations), labels.passed_over, trial)
+    own = sorted(notation for notation in labels.texts if not iconclass.nearest(notation))
+    return _summary(works, own, labels.passed_over, trial)
 
 
-def _look_at(labels: Labels, source: Bundle, course: Course) -> dict[str, _Seen]:
-    """By checksum, so that copies of a file are one work."""
+def _look_at(labels: Labels, source: Bundle, course: Course) -> list[_Seen]:
+    """Copies of a file are one work."""
     backend, encoder = open_on(
         course.backend, course.threads, lambda b: open_encoder(source, b, course.precision)
     )
@@ -117,7 +119,24 @@ def _look_at(labels: Labels, source: Bundle, course: Course) -> dict[str, _Seen]
                 work.captions |= copy.work.captions
             seen[work.sha256] = _Seen(work, *image.values)
     refuse(course.table, faults)
-    return seen
+    return list(seen.values())
+
+
+def _merged(earlier: list[_Seen], new: list[_Seen]) -> list[_Seen]:
+    """A work is known by its pixels, since saving a file again changes its checksum."""
+    if not earlier:
+        return new
+    patterns = [unit(np.stack([s.thumbnail for s in some]) + 1e-3) for some in (new, earlier)]
+    vectors = [np.stack([each.embedding for each in some]) for some in (new, earlier)]
+    likeness = np.minimum(patterns[0] @ patterns[1].T, vectors[0] @ vectors[1].T)
+    replaced = set()
+    for each, row in zip(new, likeness, strict=True):
+        if row.max() >= _SAME_IMAGE:
+            replaced.add(number := int(row.argmax()))
+            work, old = each.work, earlier[number].work
+            work.notations = work.notations or old.notations
+            work.captions = old.captions | work.captions
+    return [each for number, each in enumerate(earlier) if number not in replaced] + new
 
 
 def _embedded(labels: Labels, encoder: Encoder, crop: bool) -> Iterator[Prepared | InputError]:
@@ -137,9 +156,12 @@ def _embedded(labels: Labels, encoder: Encoder, crop: bool) -> Iterator[Prepared
                 yield image
 
 
-def _summary(works: list[Work], subjects: int, passed_over: int, trial: Trial | None) -> str:
+def _summary(works: list[Work], own: list[str], passed_over: int, trial: Trial | None) -> str:
+    subjects = len({notation for work in works for notation in work.notations})
     approved = sum(bool(work.captions) for work in works)
     lines = [f"Taught {len(works):,} work(s): {subjects:,} subject(s), {approved:,} caption(s)."]
+    if own:
+        lines.append(printable(f"Not in Iconclass, so taken as your own: {', '.join(own)}."))
     if passed_over:
         lines.append(
             f"Passed over {passed_over:,} row(s) that are empty, or not corrected or ticked."

@@ -20,6 +20,7 @@ def test_the_narrowest_branch_decides(file):
     policy = read_policy(file('block = [7, "73a522"]\nallow = ["73 A 5", "32B3"]', "utf-8-sig"))
     verdicts = {"71": 0, "73A52": 1, "73A522": 0, "25H": 1, "32B32": 1, "32B1": 0}
     assert {notation: policy.allows(notation) for notation in verdicts} == verdicts
+    assert not read_policy(file('block = "11H(...)6"')).allows("11H(SEBASTIAN)62")
     only = read_policy(file('only = "3"'))
     assert [only.allows(notation) for notation in ("34B11", "32B32", "25H")] == [True, False, False]
 

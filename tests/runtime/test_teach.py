@@ -57,6 +57,12 @@ def test_all_faults_are_listed_with_their_rows(read):
     assert "into a number" in faults[2] and "into a number" in faults[3]
 
 
+@pytest.mark.parametrize("cells", ["11H(JEROME) 25F23(LION),", "11H(JEROME)999,", "730,a text"])
+def test_a_slip_is_not_taken_for_a_notation(read, cells):
+    with pytest.raises(SetupError, match="row 2"):
+        read(f"file,notations,text\nart/00.png,{cells}")
+
+
 def test_a_number_in_a_workbook_is_named(read, folder):
     book = openpyxl.Workbook()
     for row in (("file", "notations"), ("art/00.png", 73), ("art/01.png", 73e1)):
@@ -80,14 +86,17 @@ def test_any_cell_gives_notations_or_names_its_row(read, pieces):
 def test_own_and_named_notations_and_a_second_lesson(tiny_bundle, folder, tmp_path):
     first, second = folder / "first.csv", folder / "second.csv"
     first.write_text("file,notations,text\nart/00.png,11F(MARY),\nart/01.png,our-7,the founder")
-    second.write_text("file,notations,caption\nart/02.png,our-7|61B2(SMITH),Jane Smith")
+    second.write_text(
+        "file,notations,caption\nart/02.png,our-7|61B2(SMITH),Jane Smith\nart/01.png,,Our founder"
+    )
     teach(tiny_bundle, Course(first), tmp_path / "one")
     teach(Bundle.open(tmp_path / "one"), Course(second), tmp_path / "two")
     with Captioner(tmp_path / "two", language="de") as captioner:
         mary, founder, smith = captioner.caption_many(sorted((folder / "art").iterdir())[:3])
     assert (mary.subjects[0].notation, mary.origin) == ("11F(MARY)", "generated")
     assert "Maria" in mary.caption and mary.subjects[0].uri.endswith("11F(MARY)")
-    assert (founder.caption, founder.subjects[0].uri) == ("the founder", None)
+    assert founder.caption == "Our founder" and founder.subjects[0].text == "the founder"
+    assert founder.subjects[0].uri is None
     assert (smith.caption, smith.origin, smith.status) == ("Jane Smith", "approved", "ok")
     assert smith.subjects[1].text.endswith("(Smith)")
 

@@ -57,6 +57,16 @@ def test_each_work_costs_one_inference_and_nothing_flickers(works, seed):
     assert watch(film(Gallery(seed), *pair), pair) == ([0, 1, None, 0], 3)
 
 
+def test_the_night_and_works_in_one_wide_mat(works):
+    gallery, prints = Gallery(0), [work.resize((200, 200)) for work in works[:2]]
+    scenes = [gallery.wall(), gallery.wall()]
+    for scene, work in zip(scenes, prints, strict=True):
+        scene.paste(ImageOps.expand(ImageOps.expand(work, 80, "ivory"), 8, "black"), (130, 50))
+    night = [Image.new("RGB", SIZE)] * 6
+    frames = night + [gallery.photograph(scene) for scene in scenes for _ in range(8)]
+    assert watch(frames, prints) == ([0, 1], 2)
+
+
 def test_a_work_is_captioned_while_people_keep_walking_by(works):
     gallery = Gallery(0)
     scene = gallery.hang(works[0])

@@ -65,6 +65,7 @@ def test_a_body_and_a_form_give_the_captioners_result(server, tiny_bundle, sampl
     route, data = "/caption?language=de&top=2", sample.read_bytes()
     assert server.post(route, content=data).json() == expected
     assert server.post(route, files={"image": ("../x", data)}).json() == expected
+    assert server.post("/caption?language=DE&top=2&crop=", content=data).json() == expected
     assert "crop" in server.post("/caption?crop=true", content=data).json()["settings"]
     assert {"/caption", "/health", "/metrics"} <= server.get("/openapi.json").json()["paths"].keys()
 
@@ -163,8 +164,9 @@ def gated(bundle, folder, *options):
     program = """
         import os, time
         from iconcap_edge import DeviceError, _encoder, cli
-        from iconcap_edge.serve import _worker
-        _worker.PATIENCE, embed = 0.3, _encoder.Encoder.embed
+        from iconcap_edge.serve import _service
+        _service._STUCK_AFTER, embed = 0.3, _encoder.Encoder.embed
+        if os.path.exists("impatient"): _service._HUNG_AFTER = 1
         def gated(self, batch):
             while os.path.exists("wait"): time.sleep(0.01)
             if os.path.exists("fail"): raise RuntimeError("out of memory")
@@ -213,6 +215,15 @@ def test_health_follows_the_model_and_a_lost_device_exits_with_3(tiny_bundle, sa
         (tmp_path / "lose").touch()
         failed = server.post("/caption", content=sample.read_bytes())
         assert failed.json()["error"]["code"] == "device_lost" and process.wait(30) == 3
+
+
+def test_a_model_that_hangs_ends_the_process(tiny_bundle, sample, tmp_path):
+    (tmp_path / "impatient").touch()
+    with gated(tiny_bundle, tmp_path) as (server, process):
+        (tmp_path / "wait").touch()
+        with pytest.raises(httpx.TransportError):
+            server.post("/caption", content=sample.read_bytes())
+        assert process.wait(30) == 3
 
 
 def test_the_benchmark_loses_no_request(tiny_bundle, pictures):

@@ -45,9 +45,7 @@ def test_it_learns_from_the_images(cli, shared, detector_bundle, tmp_path):
     cli("dataset", table, "--splits", "6,1,3", "-o", data)
     small = ("--short-side", 64, "--max-side", 96)
     cli("regions", *labels, "--model", detector_bundle.folder, *small, "-o", features)
-    best = learn(
-        tmp_path, data / "dataset.json", features, epochs=8, batch_size=8, every_word=True
-    )
+    best = learn(tmp_path, data / "dataset.json", features, epochs=8, batch_size=8, every_word=True)
     cli("export", "vlp", "--checkpoint", best, "-o", tmp_path / "model")
     cli("caption", features, "--model", tmp_path / "model", "-o", tmp_path / "c.jsonl")
 

@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+from PIL import Image, ImageFilter
 from safetensors.numpy import save
 from scipy import sparse
 
@@ -32,6 +33,7 @@ _PARENT_WEIGHT = 0.15
 _SUBTREE_WEIGHT = 0.7
 _SHARPNESS = 1.1  # averaging draws the vectors together, so the model's own scale is raised
 TYPICAL_IMAGE_WEIGHT = 0.2
+_FILMED_EVERY = 4
 _SUBJECT_SHARE = 0.003  # a branch with at most this share of all uses counts as one subject
 
 _NO_SUBJECT_LOG_PRIOR = -5.0
@@ -70,7 +72,7 @@ def build_index(
         named = sorted({step for notation in notations for step in iconclass.path(notation)})
         vocabulary = Vocabulary({notation: iconclass.entry(notation) for notation in named})
         lineages = _lineages(notations, vocabulary)
-        typical_image = _mean_embedding(source, images)
+        typical_image, haze = _image_statistics(source, images)
 
         tower = TextTower(vision.checkpoint, vision.checkpoint_revision, cache)
         prompts = [text for n in notations for text in _prompts(n, iconclass, vocabulary)]
@@ -83,7 +85,7 @@ def build_index(
         vectors *= tower.logit_scale * _SHARPNESS
         priors = np.append(np.log(shares), [_NO_SUBJECT_LOG_PRIOR] * len(_NO_SUBJECT))
         tensors = _compact(vectors, priors - TYPICAL_IMAGE_WEIGHT * vectors @ typical_image)
-        tensors["lineages"], tensors["typical"] = lineages, typical_image.astype(np.float32)
+        tensors |= {"lineages": lineages, "typical": typical_image.astype(np.float32), "haze": haze}
         tensors["likeness"] = np.minimum(1, _SUBJECT_SHARE / (branches @ shares), dtype=np.float32)
 
         source.copy_files(manifest.names(), draft)
@@ -171,13 +173,23 @@ def _smooth(vectors: Array, lineages: Array, branches: sparse.csr_array, shares:
     return unit(vectors + _SUBTREE_WEIGHT * subtrees)
 
 
-def _mean_embedding(bundle: Bundle, images: list[str]) -> Array:
+def _image_statistics(bundle: Bundle, images: list[str]) -> tuple[Array, Array]:
+    """The mean embedding, and how a poor camera moves an embedding on average."""
+    chance, clean, moves = np.random.default_rng(0), [], []
     with closing(open_encoder(bundle, open_backend("cpu", None), "fp32")) as encoder:
-        total = sum(
-            encoder.embed([encoder.prepare(image).values])[0].astype(np.float64)
-            for image in track(images, "Embedding images")
-        )
-    return np.asarray(total / len(images))
+        for number, image in enumerate(track(images, "Embedding images")):
+            pixels = encoder.prepare(image).values
+            clean.append(encoder.embed([pixels])[0])
+            if number % _FILMED_EVERY == 0:
+                moves.append(encoder.embed([_filmed(pixels, chance)])[0] - clean[-1])
+    return np.mean(clean, axis=0, dtype=np.float64), np.mean(moves, axis=0)
+
+
+def _filmed(pixels: Array, chance: np.random.Generator) -> Array:
+    blurred = Image.fromarray(pixels).filter(ImageFilter.GaussianBlur(chance.uniform(0.6, 1.3)))
+    lit = np.asarray(blurred) * chance.uniform(0.85, 1.15, 3) * chance.uniform(0.55, 1)
+    noisy: Array = lit + chance.normal(0, chance.uniform(1, 4), lit.shape)
+    return noisy.clip(0, 255).astype(np.uint8)
 
 
 def _compact(vectors: Array, bias: Array) -> dict[str, Array]:
