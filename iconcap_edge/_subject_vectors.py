@@ -28,7 +28,7 @@ class SubjectVectors:
         return logits
 
     def _without_haze(self, embedding: Array) -> Array:
-        """Blur, noise and dim light move all embeddings one way, which says nothing of a subject."""
+        """Blur, noise and dim light move all embeddings one way, whatever their subject."""
         haze = self.tensors["haze"]
         amount = ((embedding - self.tensors["typical"]) * haze).sum() / (
             np.square(haze).sum() + 1e-9

@@ -7,8 +7,8 @@ import logging
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from iconcap_edge._errors import SetupError

@@ -1,6 +1,7 @@
 """Installs as a user would, outside the checkout. `.ci/run install` runs these."""
 
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -30,16 +31,28 @@ def check_install(python, requirement, folder, sample):
     options = {"cwd": folder, "env": os.environ | {"ICONCAP_EDGE_HOME": str(folder / "home")}}
     command = programs / "iconcap-edge"
     assert output_of(command, "caption", sample, **options) == f"{sample}: sailing-ship\n"
+    mini = output_of(command, "caption", sample, "--model", "vlp-mini", "--offline", **options)
+    assert "ship" in mini.removeprefix(str(sample))
+    (folder / "works.csv").write_text(f"file,notations,caption\n{sample},11F(MARY),Ours")
+    (folder / "rules.toml").write_text("block = '7'")
+    output_of(command, "teach", "works.csv", "-o", "own", **options)
+    taught = output_of(
+        command, "caption", sample, "--model", "own", "--policy", "rules.toml", "--crop", **options
+    )
+    assert taught.endswith(": Ours\n")
     for extra, *arguments in [
         ("bench", "bench", sample),
         ("calibration", "calibrate", sample, "-o", "out"),
         ("evaluate", "evaluate", "--candidates", sample, "--references", sample),
         ("export", "export", "siglip", "-o", "out"),
         ("export", "export", "detector", "--weights", sample, "-o", "out"),
+        ("serve", "serve"),
         ("train", "index", sample, "--counts", sample, "-o", "out"),
     ]:
         done = subprocess.run([command, *arguments], capture_output=True, text=True, **options)
         assert done.returncode == 2 and f"pip install '.[{extra}]'" in done.stderr
+    for large in ("home", "own"):
+        shutil.rmtree(folder / large)
     return command
 
 
@@ -51,6 +64,7 @@ def test_a_wheel_on_python_3_10(tmp_path, sample, tiny_scorer):
     output_of(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
     (wheel,) = tmp_path.glob("*.whl")
     assert all(name.startswith("iconcap_") for name in zipfile.ZipFile(wheel).namelist())
+    assert "iconcap_edge/serve/page/index.html" in zipfile.ZipFile(wheel).namelist()
     command = check_install(python, wheel, tmp_path, sample)
     assert "CLIPScore " in output_of(command, "score", sample, "a", "--scorer", tiny_scorer.folder)
 

@@ -1,4 +1,4 @@
-"""Throughput of the encoder alone, of `caption_many` and of the server; and the server's stamina."""
+"""Throughput of the encoder alone, `caption_many` and the server; and the server's stamina."""
 
 import http.client
 import itertools

@@ -40,7 +40,7 @@ _KNOWN = "decoder.known.safetensors"
 
 
 # For a decoder over embeddings, chosen on the dev images.
-_MINI_SEARCH, _MINI_CONFIDENCE = SearchDefaults(beams=3), 0.5
+_MINI_SEARCH, _MINI_CONFIDENCE = SearchDefaults(beams=3), 0.6
 
 
 @dataclass(frozen=True)

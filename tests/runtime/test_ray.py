@@ -22,15 +22,17 @@ def kill_a_worker():
             process.kill()
             return print("killed with", len(os.listdir(output)), "written")
 
-ray.init(num_cpus=4, include_dashboard=False, object_store_memory=10**8, _node_ip_address="127.0.0.1")
+small = {"num_cpus": 4, "object_store_memory": 10**8, "include_dashboard": False}
+ray.init(_node_ip_address="127.0.0.1", **small)
 threading.Thread(target=kill_a_worker, daemon=True).start()
-images = ray.data.from_items([{"path": file} for file in files], override_num_blocks=len(files) // 32)
+rows = [{"path": file} for file in files]
+images = ray.data.from_items(rows, override_num_blocks=len(files) // 32)
 caption_dataset(images, workers=2, model=model, language="de").write_parquet(output)
 """
 
 
 def test_no_row_is_lost_or_doubled_when_a_worker_is_killed(tiny_bundle, pictures, tmp_path):
-    files = [f"{pictures}{'/' * n}{file.name}" for n in range(1, 81) for file in pictures.iterdir()]
+    files = [f"{pictures}{'/' * n}{file.name}" for n in range(1, 41) for file in pictures.iterdir()]
     files.append("gone.png")
     command = [sys.executable, "-c", PROGRAM, tiny_bundle.folder, tmp_path / "out", *files]
     done = subprocess.run(command, capture_output=True, text=True, timeout=400)

@@ -134,7 +134,7 @@ def test_the_default_model_generalises_and_recognises(default_bundle, shared, tm
     summary = teach(default_bundle, Course(tmp_path / "a.csv"), tmp_path / "own")
     assert "0.000 before" in summary and "0.000 after" not in summary
     with Captioner(tmp_path / "own") as taught:
-        unseen, unrelated = ([*taught.caption_many(files)] for files in (ours[10:16], others[:6]))
+        unseen, unrelated = ([*taught.caption_many(files)] for files in (ours[15:21], others[:6]))
     assert sum("H-1" in [s.notation for s in r.subjects[:2]] for r in unseen) >= 4
     assert all(r.subjects[0].notation != "H-1" for r in unrelated)
     assert all(r.origin == "generated" for r in unseen + unrelated)

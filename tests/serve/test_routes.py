@@ -160,7 +160,7 @@ def test_a_wrong_setting_is_named(tmp_path, text, fault):
 
 @contextmanager
 def gated(bundle, folder, *options):
-    """A server whose model waits while a file `wait` exists, and fails while `fail` or `lose` do."""
+    """Its model waits while a file `wait` exists, and fails while `fail` or `lose` does."""
     program = """
         import os, time
         from iconcap_edge import DeviceError, _encoder, cli

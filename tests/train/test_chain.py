@@ -15,7 +15,7 @@ from iconcap_export._vlp import VlpSource, export_vlp
 from iconcap_train._distil import distil
 from iconcap_train._feature_files import FeatureFiles
 from iconcap_train._starting_points import Start
-from iconcap_train._trained import load_checkpoint
+from iconcap_train._trained import load_any, load_checkpoint
 from iconcap_train._training import BEST, Job, Recipe, train
 from iconcap_train._vlp_steps import TorchSteps
 
@@ -46,7 +46,7 @@ def test_it_learns_from_the_images(cli, shared, detector_bundle, tmp_path):
     small = ("--short-side", 64, "--max-side", 96)
     cli("regions", *labels, "--model", detector_bundle.folder, *small, "-o", features)
     best = learn(tmp_path, data / "dataset.json", features, epochs=8, batch_size=8, every_word=True)
-    cli("export", "vlp", "--checkpoint", best, "-o", tmp_path / "model")
+    export_vlp(VlpSource(load_any(best, None, BERT), "tiny"), tmp_path / "model")
     cli("caption", features, "--model", tmp_path / "model", "-o", tmp_path / "c.jsonl")
 
     found = read_set([tmp_path / "c.jsonl"], data / "captions_test.json")

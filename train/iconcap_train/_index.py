@@ -182,7 +182,7 @@ def _image_statistics(bundle: Bundle, images: list[str]) -> tuple[Array, Array]:
             clean.append(encoder.embed([pixels])[0])
             if number % _FILMED_EVERY == 0:
                 moves.append(encoder.embed([_filmed(pixels, chance)])[0] - clean[-1])
-    return np.mean(clean, axis=0, dtype=np.float64), np.mean(moves, axis=0)
+    return np.stack(clean).astype(np.float64).mean(axis=0), np.mean(moves, axis=0)
 
 
 def _filmed(pixels: Array, chance: np.random.Generator) -> Array:
