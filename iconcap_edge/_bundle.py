@@ -81,10 +81,17 @@ def file_sha256(path: Path) -> str:
         return sha256_of(file)
 
 
-def seal(folder: Path, manifest: Manifest, unpinned: Collection[str] = ()) -> Bundle:
-    """Write the manifest for the files in `folder`. The revision follows from the contents."""
+def seal(
+    folder: Path, manifest: Manifest, unpinned: Collection[str] = (), copied: Collection[str] = ()
+) -> Bundle:
+    """Write the manifest for the files in `folder`. The revision follows from the contents.
+
+    Files that were `copied` unchanged keep their records, which spares reading them again.
+    """
     files = {
-        name: FileRecord(size=(folder / name).stat().st_size, sha256=file_sha256(folder / name))
+        name: manifest.files[name]
+        if name in copied
+        else FileRecord(size=(folder / name).stat().st_size, sha256=file_sha256(folder / name))
         for name in sorted(manifest.names())
     }
     for name in unpinned:

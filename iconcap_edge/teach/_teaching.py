@@ -13,7 +13,7 @@ from PIL import Image
 
 from iconcap_edge._bundle import Bundle, new_folder, seal
 from iconcap_edge._crop import read_cropped
-from iconcap_edge._encoder import Encoder, open_encoder, unit
+from iconcap_edge._encoder import Encoder, encoder_stage, open_encoder, unit
 from iconcap_edge._errors import InputError, SetupError
 from iconcap_edge._examples import Examples, Work
 from iconcap_edge._iconclass import Iconclass
@@ -77,7 +77,12 @@ def teach(source: Bundle, course: Course, output: Path) -> str:
 
         embeddings = np.stack([each.embedding for each in seen])
         lenient = Policy(allow=tuple(notation.upper() for notation in blocked))
-        index = SubjectIndex(seal(draft, manifest), head, lenient, also_listed=notations)
+        index = SubjectIndex(
+            seal(draft, manifest, copied=encoder_stage(source).names()),
+            head,
+            lenient,
+            also_listed=notations,
+        )
         learner = Learner(index, works, embeddings, iconclass.nearest)
         if trial := learner.cross_validate(head.subject_confidence):
             head.subject_confidence = trial.confidence
@@ -86,7 +91,7 @@ def teach(source: Bundle, course: Course, output: Path) -> str:
         head.taught, manifest.name, manifest.template = _FILES, output.resolve().name, ""
         table = printable(course.table.name)
         manifest.credits.append(Credit(what="taught works", source=table, licence="the museum's"))
-        seal(draft, manifest)
+        seal(draft, manifest, copied=encoder_stage(source).names())
     own = sorted(notation for notation in labels.texts if not iconclass.nearest(notation))
     return _summary(works, own, labels.passed_over, trial)
 

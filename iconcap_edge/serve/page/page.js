@@ -64,9 +64,10 @@ function render() {
   $("caption").className = !isSure ? "quiet" : width > 130 ? "prose" : width > 48 ? "long" : "";
   $("caption").classList.toggle("verbatim", work?.origin === "approved");
   $("subjects").replaceChildren(
-    ...(work?.subjects ?? []).map(({ text, notation, path }) =>
-      element("li", element("h2", text, " ", element("span", notation)), element("p", path.join("\u00a0› "))),
-    ),
+    ...(work?.subjects ?? []).map(({ text, notation, path }) => {
+      const name = element("h2", text === caption ? "" : text, " ", element("span", notation));
+      return element("li", name, element("p", path.join("\u00a0› ")));
+    }),
   );
   write("note", isSure && work.origin !== "approved" ? texts.note : "");
   const trouble = isOffline ? "offline" : wall.camera === "missing" ? "missing" : null;
