@@ -12,8 +12,8 @@ from iconcap_edge._weights import Array
 _MIN_SIDE = 960  # of the photograph, so that a work in a quarter of it still has its detail
 _FRAME_SEARCH_SIZE = 200
 _WIDEST_FRAME, _WIDEST_MAT = 0.2, 0.3  # of the shorter side
-_LEAST_FRAME_SUPPORT, _LEAST_MAT_SUPPORT = 0.66, 0.72
-_TRIM = 1.5  # pixels of the search that go as well, as edges are soft
+_LEAST_FRAME_SUPPORT = 0.73
+_TRIM = 0.8  # pixels of the search that go as well, as edges are soft
 
 
 def read_cropped(item: Readable) -> Picture:
@@ -47,21 +47,27 @@ def _frame_share(framed: Image.Image) -> float:
     scale = _FRAME_SEARCH_SIZE / min(framed.size)
     size = round(framed.width * scale), round(framed.height * scale)
     pixels = np.asarray(framed.resize(size, Image.Resampling.BILINEAR), np.float32)
-    reach, sides = round(_WIDEST_MAT * _FRAME_SEARCH_SIZE), []
-    for view in (pixels, pixels.transpose(1, 0, 2)):
-        for side in (view, view[:, ::-1]):
-            strength = edge_strength(side[reach:-reach, : reach + 12].transpose(2, 0, 1))
-            # An edge is strong along most of its length, and stronger than what lies within.
-            nearby = np.max([np.roll(strength, shift, axis=1) for shift in (-1, 0, 1)], axis=0)
-            steady, typical = np.percentile(nearby, 35, axis=0), np.median(nearby, axis=0)
-            inside = np.array([np.median(typical[at + 4 : at + 11]) for at in range(reach)])
-            contrast = np.square(steady[:reach] / (1.5 + inside))
-            sides.append(contrast / (1 + contrast))
-    support = np.sort(sides, axis=0)[1:].mean(axis=0)  # one side may be hidden, or dark on dark
+    reach = round(_WIDEST_MAT * _FRAME_SEARCH_SIZE)
+    strengths = [  # each side as if it were the left one
+        edge_strength(side[reach // 2 : -reach // 2, : reach + 12].transpose(2, 0, 1))
+        for view in (pixels, pixels.transpose(1, 0, 2))
+        for side in (view, view[:, ::-1])
+    ]
+    support = np.sort([_edge_support(strength, reach) for strength in strengths], axis=0)
     is_frame = np.arange(reach) < _WIDEST_FRAME * _FRAME_SEARCH_SIZE
-    edges = np.flatnonzero(
-        np.where(
-            is_frame, support >= _LEAST_FRAME_SUPPORT, np.min(sides, axis=0) >= _LEAST_MAT_SUPPORT
-        )
-    )
-    return float(max(edges.max(initial=0) - 1, 0) + _TRIM) / _FRAME_SEARCH_SIZE
+    # One side of a frame may be hidden, or dark on dark. Further in, all four must show.
+    joint = np.where(is_frame, support[1:].mean(axis=0), support[0])
+    last = np.flatnonzero(joint >= _LEAST_FRAME_SUPPORT).max(initial=0)
+    near = np.arange(max(0, last - 3), last + 1)
+    steepest = near[np.argmax(sum(strength[:, near].mean(axis=0) for strength in strengths))]
+    return float(steepest + _TRIM) / _FRAME_SEARCH_SIZE
+
+
+def _edge_support(strength: Array, reach: int) -> Array:
+    """From 0 to 1 at each depth: an edge is strong for most of its length, and calm lies within."""
+    nearby = np.max([np.roll(strength, shift, axis=1) for shift in (-1, 0, 1)], axis=0)
+    steady, typical = np.percentile(nearby, 35, axis=0), np.median(nearby, axis=0)
+    inside = np.array([np.median(typical[at + 4 : at + 11]) for at in range(reach)])
+    contrast = np.square(steady[:reach] / (1.5 + inside))
+    support: Array = contrast / (1 + contrast)
+    return support

@@ -16,7 +16,7 @@ from iconcap_edge._thumbnails import correlations
 from iconcap_edge._weights import Array
 
 _CANDIDATES = 24  # works with the nearest embeddings, whose thumbnails are compared
-_EMBEDDING_WEIGHT, _SAME_WORK = 0.5, 0.95
+_EMBEDDING_WEIGHT, _SAME_WORK = 0.5, 1.1
 _LOCALITY = 2.0
 _FLOOR = 0.015  # the odds of a taught subject that the index does not see at all
 _LEAST_OWN_SHARE = 0.03  # of a branch's probability, for its notation itself
