@@ -67,7 +67,7 @@ def test_every_format_gives_back_what_was_written(write, kind, captions):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "neither JSON nor a table"),
+        ("", "names the columns image and caption"),
         ('{"a": "b",', "line 1"),
         ("[1, 2]", "expected a list of objects"),
         ('{"a.jpg": 3}', "caption of a.jpg is not text"),
