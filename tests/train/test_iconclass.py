@@ -60,7 +60,7 @@ def test_counts_as_people_save_them(iconclass, tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("code,uses\n73A52,3\n", "columns 'notation' and 'count'"),
+        ("code,uses\n73A52,3\n", "columns notation and count"),
         ("notation,count\n73A52,3\n34B11,1.200\n", "row 3: '1.200'"),
         ("notation,count\n73A52,1,200\n", "row 2: it has more cells"),
         ("notation,count\ndog,3\n", "counts no Iconclass notation"),
