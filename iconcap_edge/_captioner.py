@@ -24,7 +24,7 @@ from iconcap_edge._policy import read_policy
 from iconcap_edge._regions import is_region_file
 from iconcap_edge._results import Caption, Wording
 from iconcap_edge._search import Search
-from iconcap_edge._sources import Prepared, Stream, read_ahead, source_name
+from iconcap_edge._sources import Prepared, Stream, read_ahead, run_batch, source_name
 from iconcap_edge._stage import check_precision
 from iconcap_edge._vocabulary import check_language
 from iconcap_edge.backends import open_on
@@ -151,15 +151,7 @@ class Captioner:
 
     def _find(self, batch: Sequence[Prepared | InputError]) -> list[Prepared | InputError]:
         """The same inputs, with the model's findings as their values."""
-        values = [item.values for item in batch if isinstance(item, Prepared)]
-        findings = iter(self._pipeline.find(values) if values else ())
-
-        def found(item: Prepared) -> Prepared | InputError:
-            if isinstance(finding := next(findings), InputError):
-                return InputError(finding.code, finding.message, item.source)
-            return Prepared(finding, item.source, item.sha256)
-
-        return [found(item) if isinstance(item, Prepared) else item for item in batch]
+        return run_batch(self._pipeline.find, batch)
 
     def _word(
         self, found: Prepared | InputError, wording: Wording, crop: bool

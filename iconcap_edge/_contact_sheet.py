@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TextIO
-from urllib.parse import quote
 
 from iconcap_edge._errors import InputError
 from iconcap_edge._images import read_picture
 from iconcap_edge._outputs import as_data_uri, printable
 from iconcap_edge._results import Caption, Subject
 from iconcap_edge._sources import READERS
+from iconcap_edge._vocabulary import iconclass_uri
 
 _THUMBNAIL, _QUALITY = 180, 60
 _SECTION = 120  # cards that the browser lays out together, once they come into view
@@ -67,8 +67,6 @@ def _thumbnail(source: str) -> str:
 def _subject(subject: Subject) -> str:
     notation = _text(subject.notation)
     if subject.uri:  # made anew, as a file of results could hold any address
-        notation = (
-            f'<a href="https://iconclass.org/{quote(subject.notation, safe="()")}">{notation}</a>'
-        )
+        notation = f'<a href="{iconclass_uri(subject.notation)}">{notation}</a>'
     kind = ' class="accepted"' if subject.accepted else ""
     return f"<li{kind}><b>{subject.confidence:.2f}</b> {notation} {_text(subject.text)}</li>"

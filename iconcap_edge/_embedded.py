@@ -11,7 +11,7 @@ from iconcap_edge._errors import InputError
 from iconcap_edge._images import ImageInput
 from iconcap_edge._progress import progress
 from iconcap_edge._scores import Score, Scores
-from iconcap_edge._sources import Prepared, Stream, read_ahead
+from iconcap_edge._sources import Prepared, Stream, read_ahead, run_batch
 from iconcap_edge._text_encoder import TextEncoder, Tokens
 from iconcap_edge._weights import Array
 
@@ -45,10 +45,9 @@ class Embedded:
         encoder = self._towers.images
         prepared = read_ahead(encoder.prepare, images, encoder.batch_size)
         while batch := list(itertools.islice(prepared, encoder.batch_size)):
-            values = [item.values for item in batch if isinstance(item, Prepared)]
-            found = iter(encoder.embed(values) if values else ())
             self.sources += [item.source for item in batch]
-            self.images += [next(found) if isinstance(i, Prepared) else i for i in batch]
+            found = run_batch(encoder.embed, batch)
+            self.images += [item.values if isinstance(item, Prepared) else item for item in found]
             if advance:
                 advance(len(batch))
 

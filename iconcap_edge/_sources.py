@@ -4,7 +4,7 @@ import io
 import os
 import stat
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -61,6 +61,21 @@ def read_ahead(
             yield waiting.popleft().result()
     finally:
         readers.shutdown(wait=False, cancel_futures=True)
+
+
+def run_batch(
+    run: Callable[[list[Any]], Iterable[Any]], batch: Sequence[Prepared | InputError]
+) -> list[Prepared | InputError]:
+    """The same inputs, with what `run` makes of the good ones' values. It may give an error."""
+    values = [item.values for item in batch if isinstance(item, Prepared)]
+    results = iter(run(values) if values else ())
+
+    def done(item: Prepared) -> Prepared | InputError:
+        if isinstance(result := next(results), InputError):
+            return InputError(result.code, result.message, item.source)
+        return Prepared(result, item.source, item.sha256)
+
+    return [done(item) if isinstance(item, Prepared) else item for item in batch]
 
 
 def source_name(item: object) -> str:

@@ -50,7 +50,11 @@ class Vocabulary:
 
     def uri(self, notation: str) -> str | None:
         is_own = self.entries[notation].get("is_own")
-        return None if is_own else f"https://iconclass.org/{quote(notation, safe='()')}"
+        return None if is_own else iconclass_uri(notation)
+
+
+def iconclass_uri(notation: str) -> str:
+    return f"https://iconclass.org/{quote(notation, safe='()')}"
 
 
 def check_language(language: str) -> None:

@@ -27,7 +27,8 @@ def add_subjects(
     for notation in wanted:
         nearest = iconclass.nearest(notation)
         for step in iconclass.path(nearest) if nearest else ():
-            entries.setdefault(step, iconclass.entry(step))
+            if step not in entries:
+                entries[step] = iconclass.entry(step)
         if text := texts.get(notation):
             entries[notation] = Entry(parent=nearest, catalogue=text, wall={"en": text})
             if not nearest:

@@ -21,7 +21,7 @@ from iconcap_edge._manifest import Credit, SubjectHead, TaughtFiles
 from iconcap_edge._outputs import printable
 from iconcap_edge._policy import Policy
 from iconcap_edge._progress import progress
-from iconcap_edge._sources import Prepared, read_ahead
+from iconcap_edge._sources import Prepared, read_ahead, run_batch
 from iconcap_edge._subjects import SubjectIndex
 from iconcap_edge._thumbnails import thumbnail
 from iconcap_edge._vocabulary import Vocabulary
@@ -148,17 +148,15 @@ def _embedded(labels: Labels, encoder: Encoder, crop: bool) -> Iterator[Prepared
     def prepare(file: str) -> Prepared:
         return encoder.prepare(read_cropped(file) if crop else file)
 
+    def look(batch: list[Array]) -> Iterator[tuple[Array, Array]]:
+        thumbnails = [thumbnail(Image.fromarray(pixels)) for pixels in batch]
+        return zip(encoder.embed(batch), thumbnails, strict=True)
+
     images = read_ahead(prepare, map(os.fspath, labels.files), 2 * encoder.batch_size)
     with progress("Looking at the works", len(labels.files)) as advance:
         while batch := list(itertools.islice(images, encoder.batch_size)):
-            pixels = [image.values for image in batch if isinstance(image, Prepared)]
-            embeddings = iter(encoder.embed(pixels) if pixels else ())
+            yield from run_batch(look, batch)
             advance(len(batch))
-            for image in batch:
-                if isinstance(image, Prepared):
-                    values = next(embeddings), thumbnail(Image.fromarray(image.values))
-                    image = Prepared(values, image.source, image.sha256)
-                yield image
 
 
 def _summary(works: list[Work], own: list[str], passed_over: int, trial: Trial | None) -> str:
