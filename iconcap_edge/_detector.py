@@ -22,6 +22,7 @@ from iconcap_edge._weights import Array
 from iconcap_edge.backends._contract import Backend, Profile, Resident, Span
 
 KNOWN_SIDE = 128  # of the bundle's known input
+CPU_TRUNK = "cpu_trunk"  # in FP32, a form of the trunk that is faster there
 
 
 def detector_stage(bundle: Bundle) -> DetectorStage:
@@ -55,8 +56,9 @@ class Detector(Stage):
         short = min(max(padded(settings.short_side), KNOWN_SIDE), long)
         least = POOLED_STRIDES[-1]
         across, along = Span(least, short, short), Span(least, padded((short + long) // 2), long)
+        trunk = CPU_TRUNK if backend.device == "cpu" and CPU_TRUNK in files.parts else "trunk"
         self._trunk = self._load(
-            "trunk", [{"height": across, "width": along}, {"height": along, "width": across}]
+            trunk, [{"height": across, "width": along}, {"height": along, "width": across}]
         )
         rows = table_rows(short, long)
         cells = Span(table_rows(least, least), table_rows(short, along.usual), rows)

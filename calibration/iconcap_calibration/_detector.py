@@ -13,7 +13,7 @@ from iconcap_calibration._observing import observing
 from iconcap_calibration._region_agreement import agreement
 from iconcap_calibration._scales import ChannelStatistics
 from iconcap_edge._bundle import Bundle
-from iconcap_edge._detector import Detector
+from iconcap_edge._detector import CPU_TRUNK, Detector
 from iconcap_edge._detector_input import DetectorInput, detector_input
 from iconcap_edge._errors import InputError, SetupError
 from iconcap_edge._images import WHOLE, read_picture
@@ -35,7 +35,9 @@ class DetectorCalibration:
 
     def __init__(self, source: Bundle, stage: DetectorStage) -> None:
         self.stage, self._source = stage, source
-        self._fp32 = choose_graphs(source, stage, CpuBackend(None), "fp32")[0]
+        fp32 = choose_graphs(source, stage, CpuBackend(None), "fp32")[0]
+        plain = {part: name for part, name in fp32.parts.items() if part != CPU_TRUNK}
+        self._fp32 = fp32.model_copy(update={"parts": plain})
         self._expected: list[Regions] = []
 
     def read(self, file: str) -> DetectorInput:

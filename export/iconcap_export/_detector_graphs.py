@@ -1,12 +1,15 @@
-"""A Faster R-CNN's network as two ONNX graphs. `iconcap_edge._detector` drives them."""
+"""A Faster R-CNN's network as ONNX graphs. `iconcap_edge._detector` drives them."""
 
 import itertools
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from iconcap_calibration._network import Network, Parts, tensor
+from iconcap_edge._detector import CPU_TRUNK
 from iconcap_edge._weights import Array
+from iconcap_export._winograd import with_winograd
 from iconcap_train._faster_rcnn import NORM_EPSILON, FasterRcnn
 
 _RPN, _HEAD, _PREDICTOR = (
@@ -14,6 +17,8 @@ _RPN, _HEAD, _PREDICTOR = (
     "roi_heads.box_head",
     "roi_heads.box_predictor",
 )
+# The 3 x 3 convolutions of P2 and P3, which are half of all the arithmetic.
+_ON_FINEST_LEVELS = re.compile(rf"backbone\.fpn_output[23]|{_RPN}\.conv.*\.p[23]")
 _GROUP_CHANNELS = 16  # narrower groups miss the fast kernels, on CPUs and on tensor cores
 
 
@@ -22,7 +27,10 @@ def pyramid_channels(source: FasterRcnn) -> int:
 
 
 def build_detector(source: FasterRcnn) -> Parts:
-    return {"trunk": _Builder(source).trunk(), "head": _Builder(source).head()}
+    trunk = _Builder(source).trunk()
+    finest = [node.name for node in trunk.nodes if _ON_FINEST_LEVELS.fullmatch(node.name)]
+    cpu_trunk = with_winograd(trunk, finest)
+    return {"trunk": trunk, CPU_TRUNK: cpu_trunk, "head": _Builder(source).head()}
 
 
 class _Builder:
