@@ -8,16 +8,20 @@ import numpy as np
 from iconcap_bench._contender import Stopwatch, baselines, latency, started, take_turns, timed
 from iconcap_bench._entrants import OURS, Entrant
 from iconcap_bench._labels import Example
+from iconcap_bench._limit import limits_ms
 from iconcap_bench._quality import quality
+from iconcap_calibration._encoder import MIN_COSINE
 from iconcap_edge import Caption, Captioner, InputError
-from iconcap_edge._encoder import BATCH_SIZE, encoder_stage
+from iconcap_edge._encoder import BATCH_SIZE, encoder_stage, open_encoder
 from iconcap_edge._models import open_model
 from iconcap_edge._pipelines import EmbeddingPipeline, IndexPipeline
 from iconcap_edge._weights import Array
+from iconcap_edge.backends._contract import Backend
 
 _TURN = 16  # images in a row
 _BATCHED_IMAGES = 64
 _WARM_UP = 2
+_CALIBRATION_IMAGES = 32
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,9 @@ def run(examples: list[Example], model: str, field: list[Entrant], threads: int)
     encoder_stage(bundle)
     files = [example.file for example in examples]
     turns = [files[start : start + _TURN] for start in range(0, len(files), _TURN)]
-    batches = turns[: _BATCHED_IMAGES // _TURN]
-    with started(field, _Worker, model, threads, files[0]) as contenders:
+    whole = files[: min(_BATCHED_IMAGES, len(files) - len(files) % BATCH_SIZE)] or files
+    batches = [whole[start : start + _TURN] for start in range(0, len(whole), _TURN)]
+    with started(field, _Worker, model, threads, files[:_CALIBRATION_IMAGES]) as contenders:
         for each in contenders:
             each.ask("single_calls", files[:_WARM_UP])
             each.ask("batched", files[:BATCH_SIZE])
@@ -46,9 +51,17 @@ def run(examples: list[Example], model: str, field: list[Entrant], threads: int)
         rows = [
             each.finish()
             | _summary(examples, calls[each], baseline=calls[baseline])
-            | {"images_per_second": sum(map(len, batches)) / sum(batched[each])}
+            | {"images_per_second": len(whole) / sum(batched[each])}
+            | {"batched_ms": 1000 * sum(batched[each]) / len(whole)}
             for each, baseline in baselines(contenders).items()
         ]
+
+    def encode(entrant: Entrant, backend: Backend) -> None:
+        encoder = open_encoder(bundle, backend, entrant.precision)
+        encoder.embed([encoder.prepare(files[0]).values])
+
+    for row, limit in zip(rows, limits_ms(field, encode, threads), strict=True):
+        row["limit_ms"] = limit
     name, revision = bundle.manifest.name, bundle.manifest.revision
     return {
         "title": f"{name} {revision} on {len(files)} images",
@@ -70,12 +83,13 @@ def _summary(examples: list[Example], calls: list[_Call], baseline: list[_Call])
             for stage in calls[0].stages
         },
         "mean_cosine": float(np.mean(cosines)),
+        "passes_gate": bool(np.mean(cosines) >= MIN_COSINE),
         "quality": quality(examples, results) if examples[0].accept else None,
     }
 
 
 class _Worker:
-    def __init__(self, entrant: Entrant, model: str, threads: int, file: str) -> None:
+    def __init__(self, entrant: Entrant, model: str, threads: int, samples: list[str]) -> None:
         if entrant.runtime == OURS:
             self._captioner = Captioner(
                 model, backend=entrant.backend, precision=entrant.precision, threads=threads
@@ -83,13 +97,13 @@ class _Worker:
         else:
             from iconcap_bench._pytorch import PyTorchCaptioner
 
-            self._captioner = PyTorchCaptioner(entrant, model, threads)
+            self._captioner = PyTorchCaptioner(entrant, model, threads, samples)
         pipeline = self._captioner._pipeline
         assert isinstance(pipeline, IndexPipeline | EmbeddingPipeline)
         self._watch = Stopwatch()
         self._watch.watch("read", pipeline.encoder, "prepare")
         self._watch.watch("encode", pipeline.encoder, "embed")
-        self._first = self._captioner.caption(file)
+        self._first = self._captioner.caption(samples[0])
 
     def precision(self) -> str:
         return self._first.precision

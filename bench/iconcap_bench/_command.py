@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from iconcap_bench._entrants import OPENVINO, PEERS, entrants
 from iconcap_bench._labels import Example, read_labels
 from iconcap_bench._table import as_markdown
 from iconcap_edge._errors import SetupError
@@ -67,6 +68,10 @@ def bench(
             help="May be repeated. auto is each usable one. Default: cpu.",
         ),
     ] = None,
+    peer: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help=f"Also on the CPU: all, or of {', '.join(PEERS)}."),
+    ] = None,
     features: Annotated[
         Path | None,
         typer.Option(exists=True, file_okay=False, metavar="DIR", help="For --suite regions."),
@@ -95,7 +100,7 @@ def bench(
             _captioning,
             _decoding,
             _detecting,
-            _entrants,
+            _limit,
             _machine,
             _scoring,
             _serving,
@@ -108,10 +113,16 @@ def bench(
         raise SetupError("bad_setting", "--suite regions and --features go together")
     if (suite is _Suite.scorer) != bool(captions):
         raise SetupError("bad_setting", "--suite scorer and --captions go together")
-    field = _entrants.entrants(precision or _PRECISIONS[suite], backend or ["cpu"])
+    if peer and suite in (_Suite.regions, _Suite.server, _Suite.views):
+        raise SetupError("bad_setting", f"--suite {suite.value} has no peers")
+    field = entrants(precision or _PRECISIONS[suite], backend or ["cpu"], peer or ())
+    optional = ("openvino", "nncf") if any(each.runtime == OPENVINO for each in field) else ()
     threads = threads or _machine.usable_cores()
     report: dict[str, Any] = {"format": _FORMAT, "suite": suite.value, "threads": threads}
-    with new_text_file(output) if output else nullcontext() as file:
+    with (
+        needs_extra("peers", *optional),
+        new_text_file(output) if output else nullcontext() as file,
+    ):
         if suite is _Suite.decoder:
             if inputs:
                 files = image_files(inputs, is_region_file)
@@ -134,6 +145,8 @@ def bench(
                 with needs_extra("bench", "detectron2"):
                     report |= _detecting.run(files, field, threads)
         report |= {"hardware": _machine.hardware(), "versions": _machine.versions()}
+        if peer:
+            report["best_rates"] = _limit.best_rates(threads)
         print(as_markdown(report))
         if file:
             print(json.dumps(report, indent=2), file=file)

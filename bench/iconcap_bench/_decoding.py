@@ -2,11 +2,14 @@
 
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from iconcap_bench._contender import baselines, latency, started, take_turns, timed
 from iconcap_bench._entrants import OURS, Entrant
+from iconcap_bench._limit import limits_ms
+from iconcap_calibration._decoder import MIN_AGREEMENT, DecoderCalibration
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._decoder import open_decoder
 from iconcap_edge._errors import SetupError
@@ -14,6 +17,7 @@ from iconcap_edge._manifest import DecoderHead, RegionSizes, SearchDefaults
 from iconcap_edge._regions import Regions
 from iconcap_edge._search import Beam
 from iconcap_edge.backends import open_backend
+from iconcap_edge.backends._contract import Backend
 
 STEPS = 20
 _BEAMS = {"greedy": 1, "beams": 5}
@@ -39,14 +43,23 @@ def run(
                 answers = take_turns(contenders, "write", images, f"Decoding with {beams} beam(s)")
                 for row, (each, baseline) in zip(rows, baselines(contenders).items(), strict=True):
                     row |= each.finish() | {name: _summary(answers[each], answers[baseline])}
+            write = partial(_write_one, Bundle.open(Path(folder)), search, images[0])
+            for row, limit in zip(rows, limits_ms(field, write, threads), strict=True):
+                row[name]["limit_ms"] = limit
+    for row in rows:
+        row["passes_gate"] = row["greedy"]["same_tokens"] >= MIN_AGREEMENT
     title = f"VLP decoder, {config.layers} seeded layers, {STEPS} steps, {rounds} images"
     return {"title": title, "steps": STEPS, "images": rounds, "results": rows}
 
 
+def _write_one(
+    bundle: Bundle, search: SearchDefaults, regions: Regions, entrant: Entrant, backend: Backend
+) -> None:
+    open_decoder(bundle, backend, entrant.precision, search).write([regions.decoder_inputs()])
+
+
 def next_token_agreement(bundle: Bundle, files: list[str]) -> dict[str, dict[str, float]]:
     """How often each lower precision of a trained decoder chooses FP32's next token."""
-    from iconcap_calibration._decoder import DecoderCalibration
-
     head = bundle.manifest.head
     if not isinstance(head, DecoderHead):
         raise SetupError(
@@ -78,9 +91,14 @@ def open_writer(
 def _summary(ours: list[tuple[float, Beam]], baseline: list[tuple[float, Beam]]) -> dict[str, Any]:
     if {len(beam.logits) for _, beam in ours} != {STEPS}:
         raise SetupError("unequal_work", f"a contender did not take exactly {STEPS} steps")
-    same = [a.tokens == b.tokens for (_, a), (_, b) in zip(ours, baseline, strict=True)]
+    pairs = [(a.tokens, b.tokens) for (_, a), (_, b) in zip(ours, baseline, strict=True)]
+    same = [a == b for a, b in pairs]
+    # Two captions have the same history, and so can be compared, up to their first difference.
+    agreed = sum(a[:n] == b[:n] for a, b in pairs for n in range(1, len(a) + 1))
+    shares = {"same_captions": sum(same) / len(same)}
+    shares["same_tokens"] = agreed / (agreed + same.count(False))
     times = ([seconds for seconds, _ in calls] for calls in (ours, baseline))
-    return latency(*times) | {"same_captions": sum(same) / len(same)}
+    return latency(*times) | shares
 
 
 class _Worker:

@@ -10,14 +10,18 @@ from PIL import Image
 
 from iconcap_bench._contender import Stopwatch, baselines, latency, started, take_turns, timed
 from iconcap_bench._decoding import STEPS, open_writer
-from iconcap_bench._entrants import OURS, Entrant
+from iconcap_bench._entrants import EAGER, OURS, PEERS, Entrant
+from iconcap_bench._limit import limits_ms
+from iconcap_calibration._detector import MIN_COSINE, MIN_OVERLAP, DetectorCalibration
 from iconcap_calibration._region_agreement import agreement
 from iconcap_edge._bundle import Bundle, seal
 from iconcap_edge._detector import detector_stage, open_detector
+from iconcap_edge._detector_input import detector_input
 from iconcap_edge._images import WHOLE, read_picture
 from iconcap_edge._manifest import DetectorStage, Precision, SearchDefaults
 from iconcap_edge._regions import Regions
 from iconcap_edge.backends import open_backend
+from iconcap_edge.backends._contract import Backend
 
 _SOURCE = "source.pickle"  # for the baseline's process
 _SEARCH = SearchDefaults(min_tokens=STEPS, max_tokens=STEPS)
@@ -26,7 +30,6 @@ _CALIBRATION_IMAGES = 2
 
 class _Call(NamedTuple):
     to_regions: float
-    to_caption: float
     stages: dict[str, float]
     regions: Regions
 
@@ -48,12 +51,22 @@ def run(
         (folder / "decoder").mkdir()
         seeded_decoder(VlpConfig(**decoder_sizes), lower, folder / "decoder")
         test = _write_detector(settings, lower, files, folder).settings
-        with started(field, _Worker, folder, decoder_sizes, threads, files[0]) as contenders:
+        with started(field, _Worker, folder, decoder_sizes, threads, files) as contenders:
             calls = take_turns(contenders, "call", files, "From file to caption")
             rows = [
                 each.finish() | _summary(calls[each], calls[baseline])
                 for each, baseline in baselines(contenders).items()
             ]
+        middle = files[
+            np.argsort([call.to_regions for call in calls[contenders[-1]]])[len(files) // 2]
+        ]
+
+        def detect(entrant: Entrant, backend: Backend) -> None:
+            detector = open_detector(Bundle.open(folder), backend, entrant.precision)
+            detector.find_in(read_picture(middle, WHOLE))
+
+        for row, limit in zip(rows, limits_ms(field, detect, threads), strict=True):
+            row["regions"]["limit_ms"] = limit
     title = (
         f"Seeded detector at {test.short_side} x {test.max_side} and decoder, {len(files)} images"
     )
@@ -64,7 +77,6 @@ def _write_detector(
     settings: dict[str, Any], lower: list[Precision], files: list[str], folder: Path
 ) -> DetectorStage:
     from iconcap_bench._seeded_detector import seeded_detector
-    from iconcap_calibration._detector import DetectorCalibration
     from iconcap_export._detector import write_detector
 
     source = seeded_detector(settings)
@@ -80,42 +92,55 @@ def _write_detector(
 
 
 def _summary(ours: list[_Call], baseline: list[_Call]) -> dict[str, Any]:
+    figures = agreement((b.regions, a.regions) for a, b in zip(ours, baseline, strict=True))
+    to_caption = [[c.to_regions + c.stages.get("decode", 0) for c in s] for s in (ours, baseline)]
     return {
         "regions": latency(*([call.to_regions for call in calls] for calls in (ours, baseline))),
-        "caption": latency(*([call.to_caption for call in calls] for calls in (ours, baseline))),
+        "caption": latency(*to_caption) if "decode" in ours[0].stages else None,
         "stage_ms": {
             stage: 1000 * float(np.median([call.stages[stage] for call in ours]))
             for stage in ours[0].stages
         },
-        "agreement": agreement((b.regions, a.regions) for a, b in zip(ours, baseline, strict=True)),
+        "agreement": figures,
+        "passes_gate": figures["overlap"] >= MIN_OVERLAP and figures["cosine"] >= MIN_COSINE,
     }
 
 
 class _Worker:
     def __init__(
-        self, entrant: Entrant, folder: Path, sizes: dict[str, Any], threads: int, warm_up: str
+        self, entrant: Entrant, folder: Path, sizes: dict[str, Any], threads: int, files: list[str]
     ) -> None:
-        self._watch = Stopwatch()
+        self._watch, warm_up = Stopwatch(), files[:1]
         if entrant.runtime == OURS:
             backend = open_backend(entrant.backend, threads)
             detector = open_detector(Bundle.open(folder), backend, entrant.precision)
             self._find = lambda f: detector.find_in(read_picture(f, WHOLE))
             owner: object = detector
         else:
+            import torch
+
             from iconcap_bench._pytorch import accelerate
             from iconcap_train._extractor import open_extractor
 
-            extractor = open_extractor(pickle.loads((folder / _SOURCE).read_bytes()))
-            extractor.model.to(entrant.backend)
-            accelerate(extractor.model.backbone, entrant)
+            torch.set_num_threads(threads)
+            owner = extractor = open_extractor(pickle.loads((folder / _SOURCE).read_bytes()))
+            model = extractor.model.to(entrant.backend)
             self._find = lambda file: extractor(Image.open(file).convert("RGB"))
-            owner = extractor
+            layers = [model.backbone, model.proposal_generator.rpn_head]
+            accelerate(layers, entrant, lambda: [*map(self._find, files[:_CALIBRATION_IMAGES])])
+            if entrant.runtime != EAGER:  # it compiles for each size
+                pictures = ((read_picture(file, WHOLE).image, file) for file in files)
+                by_size = {detector_input(p, extractor.settings).padded: f for p, f in pictures}
+                warm_up = list(by_size.values())
         for stage in ("run_trunk", "propose", "run_head", "choose"):
             self._watch.watch(stage, owner, f"_{stage}")
-        self._precision, self._write = open_writer(
-            entrant, folder / "decoder", sizes, _SEARCH, threads
-        )
-        self.call(warm_up)
+        self._precision, self._write = entrant.precision, None
+        if entrant not in PEERS.values():  # their decoders have a suite of their own
+            self._precision, self._write = open_writer(
+                entrant, folder / "decoder", sizes, _SEARCH, threads
+            )
+        for file in warm_up:
+            self.call(file)
 
     def precision(self) -> str:
         return self._precision
@@ -126,5 +151,6 @@ class _Worker:
         stages["read"] = to_regions - sum(stages.values())
         # detectron2 runs its RPN's layers while it proposes, and we do in the trunk.
         stages["proposals"] = stages.pop("run_trunk") + stages.pop("propose")
-        stages["decode"] = timed(self._write, regions)[0]
-        return _Call(to_regions, to_regions + stages["decode"], stages, regions)
+        if self._write:
+            stages["decode"] = timed(self._write, regions)[0]
+        return _Call(to_regions, stages, regions)

@@ -1,4 +1,4 @@
-"""Who takes part in a benchmark: our backends, and PyTorch on the same devices."""
+"""Who takes part in a benchmark: our backends, PyTorch on the same devices, and peers."""
 
 import logging
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from iconcap_edge.backends._contract import Backend
 
 _log = logging.getLogger("iconcap_edge")
 
-OURS, EAGER, COMPILED = "iconcap-edge", "pytorch eager", "torch.compile"
+OURS, EAGER, COMPILED, OPENVINO = "iconcap-edge", "pytorch eager", "torch.compile", "openvino"
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,29 @@ class Entrant:
     backend: str  # for PyTorch, its device
     precision: str
 
+    @property
+    def is_ours_on_cpu(self) -> bool:
+        return (self.runtime, self.backend) == (OURS, "cpu")
 
-def entrants(precisions: Sequence[str], backends: Sequence[str] = ("cpu",)) -> list[Entrant]:
+
+PEERS = {
+    "bf16": Entrant(EAGER, "cpu", "bf16"),
+    "compile": Entrant(COMPILED, "cpu", "fp32"),
+    "compile-bf16": Entrant(COMPILED, "cpu", "bf16"),
+    "openvino": Entrant(OPENVINO, "cpu", "fp32"),
+    "openvino-default": Entrant(OPENVINO, "cpu", "default"),  # BF16, on a CPU that has it
+    "nncf": Entrant(OPENVINO, "cpu", "int8"),
+}
+
+
+def entrants(
+    precisions: Sequence[str], backends: Sequence[str] = ("cpu",), peers: Sequence[str] = ()
+) -> list[Entrant]:
     """For each device, its baseline and then the rest. "auto" is each backend that is usable."""
-    by_device: dict[str, list[Entrant]] = {}
+    if unknown := set(peers) - {"all", *PEERS}:
+        raise SetupError("bad_setting", f"no peer {min(unknown)!r}; use all, {', '.join(PEERS)}")
+    chosen = [peer for name, peer in PEERS.items() if name in peers or "all" in peers]
+    by_device = {"cpu": [Entrant(EAGER, "cpu", "fp32"), *chosen]} if chosen else {}
     for name in NAMES if "auto" in backends else dict.fromkeys(backends):
         try:
             with closing(open_backend(name)) as backend:
@@ -39,9 +58,9 @@ def entrants(precisions: Sequence[str], backends: Sequence[str] = ("cpu",)) -> l
             continue
         device = _torch_device(backend)
         if device not in by_device:
-            peers = [(EAGER, "fp32"), (EAGER, "fp16"), (COMPILED, "fp16")]
-            peers = peers[:1] if device == "cpu" else peers
-            by_device[device] = [Entrant(runtime, device, each) for runtime, each in peers]
+            ways = [(EAGER, "fp32"), (EAGER, "fp16"), (COMPILED, "fp16")]
+            ways = ways[:1] if device == "cpu" else ways
+            by_device[device] = [Entrant(runtime, device, each) for runtime, each in ways]
         by_device[device] += [Entrant(OURS, name, each) for each in offered]
     return [entrant for field in by_device.values() for entrant in field]
 

@@ -23,6 +23,8 @@ _PACKAGES = (
     "transformers",
     "detectron2",
     "open-clip-torch",
+    "openvino",
+    "nncf",
 )
 
 

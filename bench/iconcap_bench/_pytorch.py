@@ -1,14 +1,15 @@
-"""The baselines: the same work in PyTorch. Each call ends on the host, so a GPU has finished."""
+"""The baselines and peers: the same work from PyTorch models. Each call ends on the host."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import register_dataclass, tree_map_only
 
-from iconcap_bench._entrants import COMPILED, Entrant
+from iconcap_bench._entrants import COMPILED, OPENVINO, Entrant
 from iconcap_edge import Captioner
 from iconcap_edge._bundle import Bundle, file_sha256
 from iconcap_edge._encoder import encoder_stage
@@ -19,19 +20,53 @@ from iconcap_edge._search import Beam, search
 from iconcap_edge._sources import Prepared
 from iconcap_edge.backends._contract import Backend
 from iconcap_train._siglip import VisionTower
-from iconcap_train._vlp import Vlp
+from iconcap_train._vlp import Cache, Vlp
 from iconcap_train._vlp_steps import TorchSteps
 
+_DTYPES = {"fp16": torch.half, "bf16": torch.bfloat16}
+_MOST_SHAPES = 64
 
-def accelerate(module: torch.nn.Module, entrant: Entrant) -> None:
-    """Put it on the entrant's device and precision. Its callers still pass and get FP32."""
-    module.to(entrant.backend)
-    if entrant.precision == "fp16":
-        module.half()
-        module.register_forward_pre_hook(lambda _, inputs: _cast(inputs, torch.half))
-        module.register_forward_hook(lambda _, inputs, outputs: _cast(outputs, torch.float))
-    if entrant.runtime == COMPILED:
-        module.compile()
+register_dataclass(Cache)  # so that its tensors can be found
+
+
+def accelerate(
+    modules: Sequence[torch.nn.Module], entrant: Entrant, rehearse: Callable[[], object]
+) -> None:
+    """Run them as the entrant would. Their callers still pass and get FP32.
+
+    `rehearse` does the job on sample inputs, if they are needed for calibration.
+    """
+    if entrant.runtime == OPENVINO:
+        from iconcap_bench._openvino import Converted
+
+        stand_ins = [Converted(m, m.forward, entrant.precision, False) for m in modules]
+        for module, stand_in in zip(modules, stand_ins, strict=True):
+            module.forward, stand_in.is_rehearsing = stand_in, True
+        if entrant.precision == "int8":
+            rehearse()
+        for stand_in in stand_ins:
+            stand_in.is_rehearsing = False
+        return
+    dtype = _DTYPES.get(entrant.precision)
+    for module in modules:
+        module.to(entrant.backend)
+        if dtype:
+            module.to(dtype)
+            module.register_forward_pre_hook(
+                lambda _, *inputs: _cast(inputs, dtype), with_kwargs=True
+            )
+            module.register_forward_hook(lambda _, inputs, outputs: _cast(outputs, torch.float))
+        if entrant.runtime == COMPILED:
+            module.forward = _compiled(module.forward, dynamic=False)
+
+
+def _compiled(function: Callable[..., Any], dynamic: bool) -> Callable[..., Any]:
+    """As PyTorch advises for inference. A contender has its process, and so these, to itself."""
+    from torch._inductor import config
+
+    config.freezing = True
+    torch._dynamo.config.recompile_limit = _MOST_SHAPES
+    return torch.compile(function, dynamic=dynamic)
 
 
 def _cast(values: Any, dtype: torch.dtype) -> Any:
@@ -39,9 +74,11 @@ def _cast(values: Any, dtype: torch.dtype) -> Any:
 
 
 class _Encoder(VisionTower):
-    def __init__(self, stage: EncoderStage, entrant: Entrant) -> None:
+    def __init__(self, stage: EncoderStage, entrant: Entrant, samples: list[str]) -> None:
         super().__init__(stage.checkpoint, stage.checkpoint_revision)
-        accelerate(self.model, entrant)
+        accelerate(
+            [self.model], entrant, lambda: [self.embed([self.prepare(f).values]) for f in samples]
+        )
         self.precision = entrant.precision
 
     def prepare(self, path: Any) -> Any:
@@ -55,14 +92,14 @@ class _Encoder(VisionTower):
 class PyTorchCaptioner(Captioner):
     """Our captioner, with transformers' model and image processor as its encoder."""
 
-    def __init__(self, entrant: Entrant, model: str, threads: int) -> None:
+    def __init__(self, entrant: Entrant, model: str, threads: int, samples: list[str]) -> None:
         torch.set_num_threads(threads)
-        self._entrant = entrant
+        self._entrant, self._samples = entrant, samples
         super().__init__(model, backend="cpu")
 
     def _open_pipeline(self, bundle: Bundle, backend: Backend) -> Pipeline:
         def open_encoder(*_: Any) -> Any:
-            return _Encoder(encoder_stage(bundle), self._entrant)
+            return _Encoder(encoder_stage(bundle), self._entrant, self._samples)
 
         return open_pipeline(bundle, backend, replace(self._settings, open_encoder=open_encoder))
 
@@ -72,10 +109,17 @@ class PyTorchDecoder:
 
     def __init__(self, entrant: Entrant, model: Vlp, threads: int) -> None:
         torch.set_num_threads(threads)
-        self._dtype = torch.half if entrant.precision == "fp16" else torch.float
+        self._dtype = _DTYPES.get(entrant.precision, torch.float)
         self._model, self._device = model.to(entrant.backend, self._dtype), entrant.backend
-        if entrant.runtime == COMPILED:
-            model.step = torch.compile(model.step, dynamic=True)  # type: ignore[method-assign]
+        for name in ("prefill", "step"):
+            function = getattr(model, name)
+            if entrant.runtime == COMPILED:
+                function = _compiled(function, dynamic=name == "step")
+            elif entrant.runtime == OPENVINO:
+                from iconcap_bench._openvino import Converted
+
+                function = Converted(model, function, entrant.precision, is_decoder=True)
+            setattr(model, name, function)
 
     def write(self, regions: Regions, settings: SearchDefaults) -> Beam:
         image = tuple(

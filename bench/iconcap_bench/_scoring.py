@@ -9,19 +9,23 @@ import numpy as np
 from PIL import Image
 
 from iconcap_bench._contender import baselines, started, take_turns, timed
-from iconcap_bench._entrants import OURS, Entrant
+from iconcap_bench._entrants import EAGER, OURS, Entrant
+from iconcap_bench._limit import limits_ms
 from iconcap_edge import InputError, Scorer
+from iconcap_edge._bundle import Bundle
 from iconcap_edge._caption_files import read_captions
-from iconcap_edge._embedded import PREFIX, WEIGHT
+from iconcap_edge._embedded import PREFIX, WEIGHT, Embedded
+from iconcap_edge._scorer import _open_towers
+from iconcap_edge.backends._contract import Backend
 
 _TURN = 64  # pairs in a row, which is also open_clip's batch
+_MOST_DIFFERENCE, _CALIBRATION_PAIRS = 0.005, 32
 _Pairs = list[tuple[str, str]]
 
 
 def run(files: list[str], captions: Path, field: list[Entrant], threads: int) -> dict[str, Any]:
     from iconcap_bench._seeded import lower_precisions, seeded_clip
     from iconcap_calibration._calibrate import calibrate
-    from iconcap_edge._bundle import Bundle
     from iconcap_export._open_clip import open_clip_source
     from iconcap_export._scorer_bundle import export_scorer
 
@@ -34,28 +38,41 @@ def run(files: list[str], captions: Path, field: list[Entrant], threads: int) ->
         export_scorer(open_clip_source("seeded", *seeded_clip()), folder)
         if lower := lower_precisions([each for each in field if each.precision != "auto"]):
             folder = calibrate(Bundle.open(folder), files, lower, 0, Path(name) / "lower").folder
-        with started(field, _Worker, folder, threads, pairs[:2]) as contenders:
+        warm_up = list({len(turn): turn for turn in turns}.values())
+        with started(field, _Worker, folder, threads, warm_up) as contenders:
             answers = take_turns(contenders, "score", turns, "Scoring")
             rows = [
                 each.finish() | _summary(answers[each], answers[baseline])
                 for each, baseline in baselines(contenders).items()
             ]
+
+        def score(entrant: Entrant, backend: Backend) -> None:
+            embedded = Embedded(_open_towers(Bundle.open(folder), backend, entrant.precision))
+            for turn in turns:
+                embedded.add_images(file for file, _ in turn)
+                embedded.add_texts(text for _, text in turn)
+
+        for row, limit in zip(rows, limits_ms(field, score, threads), strict=True):
+            row["limit_ms"] = limit and limit / len(pairs)
     return {"title": f"Seeded ViT-B/32 on {len(pairs)} pairs", "pairs": len(pairs), "results": rows}
 
 
-def _summary(*sides: list[tuple[float, list[float]]]) -> dict[str, float]:
+def _summary(*sides: list[tuple[float, list[float]]]) -> dict[str, Any]:
     ours, baseline = (sum(seconds for seconds, _ in turns) for turns in sides)
     found, expected = (np.concatenate([scores for _, scores in turns]) for turns in sides)
+    difference = float(np.abs(found - expected).max())
     return {
         "pairs_per_second": len(found) / ours,
+        "pair_ms": 1000 * ours / len(found),
         "speed_up": baseline / ours,
-        "largest_difference": float(np.abs(found - expected).max()),
+        "largest_difference": difference,
+        "passes_gate": difference <= _MOST_DIFFERENCE,
         "mean_score": float(found.mean()),
     }
 
 
 class _Worker:
-    def __init__(self, entrant: Entrant, folder: Path, threads: int, warm_up: _Pairs) -> None:
+    def __init__(self, entrant: Entrant, folder: Path, threads: int, warm_up: list[_Pairs]) -> None:
         self._precision = "fp32" if entrant.precision == "auto" else entrant.precision
         if entrant.runtime == OURS:
             self._scorer = Scorer(
@@ -71,10 +88,12 @@ class _Worker:
             torch.set_num_threads(threads)
             self._clip, self._device = seeded_clip(), entrant.backend
             model = self._clip[0].to(self._device)
-            for tower in (model.visual, model.transformer):
-                accelerate(tower, entrant)
-            self._score = self._with_open_clip
-        self._score(warm_up)
+            self._score, samples = self._with_open_clip, warm_up[0][:_CALIBRATION_PAIRS]
+            towers = [model.visual, model.transformer]
+            accelerate(towers, entrant, lambda: [self._score([pair]) for pair in samples])
+        compiles = entrant.runtime not in (OURS, EAGER)  # for each size of batch
+        for pairs in warm_up if compiles else [warm_up[0][:2]]:
+            self._score(pairs)
 
     def precision(self) -> str:
         return self._precision

@@ -22,6 +22,7 @@ _ROWS = {
     "detector": (
         ("File to regions, p50 (ms)", "regions.latency_ms.p50", ".0f"),
         ("File to regions, speed-up", "regions.speed_up", ".2f"),
+        ("File to regions, this CPU's limit (ms)", "regions.limit_ms", ".0f"),
         ("File to caption, p50 (ms)", "caption.latency_ms.p50", ".0f"),
         ("File to caption, speed-up", "caption.speed_up", ".2f"),
         ("Stage: read and resize (ms)", "stage_ms.read", ".0f"),
@@ -35,6 +36,7 @@ _ROWS = {
     "scorer": (
         ("Pairs per second", "pairs_per_second", ".1f"),
         ("Speed-up", "speed_up", ".2f"),
+        ("This CPU's limit for a pair (ms)", "limit_ms", ".1f"),
         ("Largest difference of a score", "largest_difference", ".5f"),
         *_MEMORY,
     ),
@@ -65,6 +67,7 @@ _ROWS = {
     "regions": (("Images compared", "agreement.images", "d"), *_AGREEMENT),
     "captioner": (
         *_LATENCY,
+        ("This CPU's limit (ms)", "limit_ms", ".1f"),
         ("Batched (images/s)", "images_per_second", ".2f"),
         ("Start to first caption (s)", "start_up_seconds", ".2f"),
         *_MEMORY,
@@ -84,10 +87,13 @@ _ROWS = {
         ("Greedy, p50 (ms)", "greedy.latency_ms.p50", ".1f"),
         ("Greedy, p90 (ms)", "greedy.latency_ms.p90", ".1f"),
         ("Greedy, speed-up", "greedy.speed_up", ".2f"),
+        ("Greedy, this CPU's limit (ms)", "greedy.limit_ms", ".1f"),
+        ("Greedy, next tokens equal to PyTorch's", "greedy.same_tokens", ".3f"),
         ("Greedy, captions equal to PyTorch's", "greedy.same_captions", ".2f"),
         ("5 beams, p50 (ms)", "beams.latency_ms.p50", ".1f"),
         ("5 beams, p90 (ms)", "beams.latency_ms.p90", ".1f"),
         ("5 beams, speed-up", "beams.speed_up", ".2f"),
+        ("5 beams, this CPU's limit (ms)", "beams.limit_ms", ".1f"),
         ("5 beams, captions equal to PyTorch's", "beams.same_captions", ".2f"),
         *_MEMORY,
     ),
@@ -103,7 +109,7 @@ def as_markdown(report: dict[str, Any]) -> str:
     cpu = f"{report['threads']} threads of {hardware['cpu']} ({', '.join(hardware['cpu_flags'])})"
     rows = [
         [label, *(_cell(result, path, style) for result in results)]
-        for label, path, style in _ROWS[report["suite"]]
+        for label, path, style in (*_ROWS[report["suite"]], ("Quality gate", "passes_gate", ""))
     ]
     parts = [
         "; ".join(filter(None, [report["title"], cpu, hardware["gpu_and_driver"]]))
@@ -127,10 +133,17 @@ def as_markdown(report: dict[str, Any]) -> str:
     return "\n\n".join(parts)
 
 
-def _cell(result: dict[str, Any], path: str, style: str) -> str:
+def figure_at(result: dict[str, Any], path: str) -> Any:
     value: Any = result
     for key in path.split("."):
         value = (value or {}).get(key)
+    return value
+
+
+def _cell(result: dict[str, Any], path: str, style: str) -> str:
+    value = figure_at(result, path)
+    if isinstance(value, bool):
+        return "passed" if value else "MISSED"
     return "-" if value is None else format(value, style)
 
 

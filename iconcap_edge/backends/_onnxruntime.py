@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -40,11 +41,8 @@ class CpuBackend:
         self.left_to_cpu: set[str] = set()
 
     def load(self, spec: GraphSpec) -> Graph:
-        options, providers = session_options(self._threads), ["CPUExecutionProvider"]
         try:
-            return _Session(
-                onnxruntime.InferenceSession(spec.path, options, providers, enable_fallback=0)
-            )
+            return _Session(self._open(spec.path, session_options(self._threads)))
         except Exception as error:  # its exceptions have no narrower base
             message = f"{self.description} cannot load {spec.path}: {error}"
             raise BackendError("cannot_load_graph", message) from error
@@ -54,6 +52,12 @@ class CpuBackend:
 
     def close(self) -> None:
         """It holds nothing of its own."""
+
+    def _open(
+        self, path: Path, options: onnxruntime.SessionOptions
+    ) -> onnxruntime.InferenceSession:
+        providers = ["CPUExecutionProvider"]
+        return onnxruntime.InferenceSession(path, options, providers, enable_fallback=0)
 
 
 class _HostMemory:
