@@ -1,6 +1,7 @@
 """A PyTorch function run by OpenVINO, converted as its manual says."""
 
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from contextlib import redirect_stdout
@@ -55,7 +56,8 @@ class Converted:
         self, leaves: list[Any], layout: Any, samples: list[list[Any]]
     ) -> tuple[openvino.Model, Any]:
         flat = _Flat(self._owner, self._function, leaves, layout)
-        with torch.inference_mode(False), torch.no_grad(), redirect_stdout(None):
+        with torch.inference_mode(False), torch.no_grad(), redirect_stdout(None), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the tracer's; the result is checked by its quality
             example = tuple(leaf.clone() for leaf in leaves if torch.is_tensor(leaf))
             model = openvino.convert_model(flat, example_input=example)
             if self._precision == "int8":
