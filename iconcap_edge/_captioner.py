@@ -102,10 +102,9 @@ class Captioner:
             DeviceError: The GPU was lost.
         """
         (found,) = self._find([self._prepare(image)])
-        result = self._word(found, self._wording, self._crop)
-        if isinstance(result, InputError):
-            raise result
-        return result
+        if isinstance(found, InputError):
+            raise found
+        return self._word(found, self._wording, self._crop)
 
     def caption_many(self, images: Iterable[ImageInput]) -> Iterator[Caption | InputError]:
         """Caption images lazily, in batches and in order. A bad one's error is yielded."""
@@ -140,7 +139,10 @@ class Captioner:
         prepared = read_ahead(self._prepare, items, 2 * BATCH_SIZE)
         while batch := list(itertools.islice(prepared, BATCH_SIZE)):
             for found in self._find(batch):
-                yield self._word(found, self._wording, self._crop)
+                if isinstance(found, InputError):
+                    yield found
+                else:
+                    yield self._word(found, self._wording, self._crop)
 
     # A caption takes three steps. The service runs each where it suits, with a request's settings.
 
@@ -153,11 +155,7 @@ class Captioner:
         """The same inputs, with the model's findings as their values."""
         return run_batch(self._pipeline.find, batch)
 
-    def _word(
-        self, found: Prepared | InputError, wording: Wording, crop: bool
-    ) -> Caption | InputError:
-        if isinstance(found, InputError):
-            return found
+    def _word(self, found: Prepared, wording: Wording, crop: bool) -> Caption:
         description = self._pipeline.head.describe(found.values, wording)
         return Caption(
             source=found.source,

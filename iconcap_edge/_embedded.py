@@ -10,12 +10,11 @@ from iconcap_edge._encoder import Encoder
 from iconcap_edge._errors import InputError
 from iconcap_edge._images import ImageInput
 from iconcap_edge._progress import progress
-from iconcap_edge._scores import Score, Scores
+from iconcap_edge._scores import PREFIX, WEIGHT, Score, Scores
 from iconcap_edge._sources import Prepared, Stream, read_ahead, run_batch
 from iconcap_edge._text_encoder import TextEncoder, Tokens
 from iconcap_edge._weights import Array
 
-PREFIX, WEIGHT = "A photo depicts ", 2.5  # of Hessel et al.
 MAX_CAPTION_LENGTH = 10_000  # characters
 _TEXTS_PER_UPDATE = 256
 
@@ -117,12 +116,8 @@ def embed_set(
 ) -> Embedded:
     """With progress bars, for more than one image."""
     embedded, distinct = Embedded(towers), {text for some in texts for text in some}
-    if len(images) == 1:
-        embedded.add_images(images)
-        embedded.add_texts(distinct)
-        return embedded
-    with progress("Embedding images", len(images)) as advance:
+    with progress("Embedding images", len(images), is_shown=len(images) > 1) as advance:
         embedded.add_images(images, advance)
-    with progress("Embedding texts", len(distinct)) as advance:
+    with progress("Embedding texts", len(distinct), is_shown=len(images) > 1) as advance:
         embedded.add_texts(distinct, advance)
     return embedded

@@ -1,5 +1,7 @@
 """What can go wrong, each with a stable code for programs and a message for people."""
 
+DEVICE_LOST_STATUS = 3  # of the process
+
 
 class IconcapError(Exception):
     """The base of every error that iconcap-edge raises on purpose."""
@@ -23,8 +25,6 @@ class BackendError(SetupError):
 
 class DeviceError(IconcapError):
     """The GPU was lost. Only a new process can use it again."""
-
-    exit_status = 3
 
     def __init__(self, message: str) -> None:
         super().__init__("device_lost", message)

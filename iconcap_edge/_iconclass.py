@@ -5,12 +5,11 @@ import re
 import iconclass
 
 from iconcap_edge._texts import catalogue_text, wall_text
-from iconcap_edge._vocabulary import LANGUAGES, Entry
+from iconcap_edge._vocabulary import BRACKETED_NAME, LANGUAGES, Entry
 
 _PACKAGE_CODES = {"ja": "jp"}
 _COLON_OUTSIDE_BRACKETS = re.compile(r":(?![^(]*\))")
 _KEY = re.compile(r"\(\+[^)]*\)?")
-_NAME = re.compile(r"\([^)]*\)")
 
 
 def label_parts(label: str) -> list[str]:
@@ -54,7 +53,7 @@ class Iconclass:
     def nearest(self, part: str) -> str | None:
         """One part of a label, without its key and, if Iconclass does not list that, its name."""
         part = " ".join(_KEY.sub("", part).split())
-        for candidate in (part, _NAME.sub("(...)", part), part.split("(")[0]):
+        for candidate in (part, BRACKETED_NAME.sub("(...)", part), part.split("(")[0]):
             if path := self._paths.get(candidate):
                 return path[-1]
         return None

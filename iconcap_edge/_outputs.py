@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,10 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff
 def printable(text: str) -> str:
     """A file's name may hold line breaks and terminal escapes. Show them, do not obey them."""
     return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
+
+
+def report_failure(error: InputError) -> None:
+    print(f"error: {printable(str(error))}", file=sys.stderr)
 
 
 def as_json(result: Caption | InputError) -> str:

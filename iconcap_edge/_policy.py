@@ -11,10 +11,9 @@ from pydantic import BaseModel, BeforeValidator, Field, StringConstraints
 from iconcap_edge._errors import SetupError
 from iconcap_edge._filter import BLOCKED, softened
 from iconcap_edge._toml import OneOrMore, read_toml
-from iconcap_edge._vocabulary import Language, Vocabulary, tidy_notation
+from iconcap_edge._vocabulary import BRACKETED_NAME, Language, Vocabulary, tidy_notation
 
 _DOUBLED_LETTER = re.compile(r"^(\d\d)([A-Z])\2")  # 33CC6 is a variant of 33C6
-_NAME = re.compile(r"\([^+)][^)]*\)")
 
 
 def _notation(typed: object) -> str:
@@ -103,7 +102,7 @@ def _forms(notation: str) -> tuple[str, str, str]:
     code, bracket, rest = notation.upper().partition("(")
     tidy = "".join(code.split()) + bracket + rest
     plain = _DOUBLED_LETTER.sub(r"\1\2", tidy)
-    return tidy, plain, _NAME.sub("(...)", plain)
+    return tidy, plain, BRACKETED_NAME.sub("(...)", plain)
 
 
 def read_policy(path: Path | None, min_confidence: float | None = None) -> Policy:

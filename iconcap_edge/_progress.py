@@ -9,9 +9,12 @@ T = TypeVar("T")
 
 @contextmanager
 def progress(
-    description: str, total: int, *, in_bytes: bool = False
+    description: str, total: int, *, in_bytes: bool = False, is_shown: bool = True
 ) -> Iterator[Callable[[int], None]]:
     """Show a bar, and give the function that advances it. A log gets only the finished bar."""
+    if not is_shown:
+        yield lambda amount: None
+        return
     from rich import progress as bars
     from rich.console import Console
 

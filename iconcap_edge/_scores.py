@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from iconcap_edge._errors import InputError
 
+PREFIX, WEIGHT = "A photo depicts ", 2.5
+RECIPE = f"Hessel et al. (2021): {WEIGHT} x max(cosine, 0), with '{PREFIX}' before each text"
 LABELS = {
     "clip_score": "CLIPScore",
     "ref_clip_score": "RefCLIPScore",
@@ -66,6 +68,7 @@ class Scores:
             "format": 1,
             self.metric: self.score,
             f"ref_{self.metric}": self.ref_score,
+            "recipe": RECIPE,
             "long_texts": self.long_texts,
             "left_out": self.left_out,
             **{key: getattr(self, key) for key in ("model", "revision", "backend", "precision")},

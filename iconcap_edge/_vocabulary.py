@@ -10,6 +10,7 @@ from iconcap_edge._errors import SetupError
 
 Language = Literal["en", "de", "fr", "it", "pt", "ja"]
 LANGUAGES: tuple[str, ...] = get_args(Language)
+BRACKETED_NAME = re.compile(r"\(([^+)][^)]*)\)")  # as in 11H(JEROME), but not the key (+1)
 _URI = re.compile(r"https?://(?:www\.)?iconclass\.org/(?:[a-z]{2}/)?(.+)")
 
 

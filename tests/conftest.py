@@ -27,7 +27,7 @@ settings.load_profile("seeded")
 def pytest_sessionfinish(session):
     """Under `.ci/run` everything that the tests need is there, so a skip hides a fault."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if os.environ.get("CI") and reporter.stats.get("skipped"):
+    if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 

@@ -1,7 +1,6 @@
 """`iconcap-edge evaluate` and `iconcap-edge report`."""
 
 import json
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ import typer
 
 from iconcap_bench._table import markdown_table
 from iconcap_edge._caption_sets import read_set
-from iconcap_edge._outputs import new_text_file, printable
+from iconcap_edge._outputs import new_text_file, printable, report_failure
 from iconcap_edge._scorer import Scorer
 from iconcap_edge._scorer_models import DEFAULT_SCORER
 from iconcap_edge.cli._options import (
@@ -129,11 +128,12 @@ def _as_text(evaluation: "Evaluation") -> str:
     if scorer := result["scorer"]:
         long = f"{scorer['long_texts']} text(s) are past its window"
         notes += [f"Scorer: {scorer['model']}; {long}, and {scorer['left_out']} image(s) left out"]
+        notes += [f"Recipe of {scorer['recipe']}"]
     return "\n".join([markdown_table(header, rows), "", *notes])
 
 
 def _finish(evaluation: "Evaluation") -> None:
     for error in evaluation.errors():
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        report_failure(error)
     if evaluation.errors():
         raise typer.Exit(SOME_INPUTS_FAILED)

@@ -14,7 +14,7 @@ from iconcap_edge._caption_sets import CaptionSet
 from iconcap_edge._embedded import Embedded, embed_set
 from iconcap_edge._errors import InputError, SetupError
 from iconcap_edge._scorer import Scorer
-from iconcap_edge._scores import Score, Scores
+from iconcap_edge._scores import RECIPE, Score, Scores
 
 _log = logging.getLogger("iconcap_edge")
 LABELS = _metrics.LABELS | _scores.LABELS
@@ -106,7 +106,7 @@ class Evaluation:
             **entry.figures(),
             "intervals": {key: metric.interval() for key, metric in entry.metrics.items()},
             "baseline": baseline and {"caption": baseline.captions[0], **baseline.figures()},
-            "scorer": scorer,
+            "scorer": scorer and scorer | {"recipe": RECIPE},
             "unavailable": self.unavailable,
             **self.set.faults[0],
             "errors": [error.to_dict() for error in self.errors()],

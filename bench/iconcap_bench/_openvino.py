@@ -56,7 +56,12 @@ class Converted:
         self, leaves: list[Any], layout: Any, samples: list[list[Any]]
     ) -> tuple[openvino.Model, Any]:
         flat = _Flat(self._owner, self._function, leaves, layout)
-        with torch.inference_mode(False), torch.no_grad(), redirect_stdout(None), warnings.catch_warnings():
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            redirect_stdout(None),
+            warnings.catch_warnings(),
+        ):
             warnings.simplefilter("ignore")  # the tracer's; the result is checked by its quality
             example = tuple(leaf.clone() for leaf in leaves if torch.is_tensor(leaf))
             model = openvino.convert_model(flat, example_input=example)

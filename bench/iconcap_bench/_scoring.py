@@ -14,8 +14,9 @@ from iconcap_bench._limit import limits_ms
 from iconcap_edge import InputError, Scorer
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._caption_files import read_captions
-from iconcap_edge._embedded import PREFIX, WEIGHT, Embedded
+from iconcap_edge._embedded import Embedded
 from iconcap_edge._scorer import _open_towers
+from iconcap_edge._scores import PREFIX, WEIGHT
 from iconcap_edge.backends._contract import Backend
 
 _TURN = 64  # pairs in a row, which is also open_clip's batch

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from iconcap_edge import __version__
-from iconcap_edge._errors import DeviceError, IconcapError
+from iconcap_edge._errors import DEVICE_LOST_STATUS, DeviceError, IconcapError
 from iconcap_edge._outputs import printable
 
 # Loaded by name, as the runtime may not import the tools. Each module has a Typer `app`.
@@ -55,6 +55,14 @@ class _Warnings(logging.Handler):
         print(f"warning: {printable(record.getMessage())}", file=sys.stderr)
 
 
+def _make_app() -> typer.Typer:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    for module in _COMMANDS:
+        app.add_typer(importlib.import_module(module).app)
+    return app
+
+
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # UTF-8 also in a Windows pipe or the C locale
@@ -63,14 +71,9 @@ def main() -> None:
     # Pillow's own warnings name no file, and its size limit is lower than ours.
     warnings.filterwarnings("ignore", module=r"PIL\.")
 
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-    app.callback()(_root)
-    for module in _COMMANDS:
-        app.add_typer(importlib.import_module(module).app)
-
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]  # at any place
     try:
-        app(arguments, prog_name="iconcap-edge")
+        _make_app()(arguments, prog_name="iconcap-edge")
     except Exception as error:
         if "--debug" in sys.argv:
             raise
@@ -78,4 +81,4 @@ def main() -> None:
         if not isinstance(error, IconcapError | OSError):
             message = f"{type(error).__name__}: {error} (--debug shows the traceback)"
         print(f"error: {message}", file=sys.stderr)
-        sys.exit(DeviceError.exit_status if isinstance(error, DeviceError) else _WRONG_SETUP)
+        sys.exit(DEVICE_LOST_STATUS if isinstance(error, DeviceError) else _WRONG_SETUP)

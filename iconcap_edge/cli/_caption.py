@@ -13,7 +13,7 @@ import typer
 from iconcap_edge._captioner import DEFAULT_TOP, Captioner
 from iconcap_edge._errors import InputError, SetupError
 from iconcap_edge._inputs import find_images
-from iconcap_edge._outputs import printable
+from iconcap_edge._outputs import report_failure
 from iconcap_edge._progress import progress
 from iconcap_edge._results import Caption
 from iconcap_edge._resume import restore_order, sole_writer, still_to_do
@@ -132,10 +132,10 @@ class _Run:
 
     def results(self, items: Sequence[str | Stream | InputError]) -> Iterator[Caption | InputError]:
         has_bar = self._has_bar and len(items) > 1
-        with progress("Captioning", len(items)) if has_bar else nullcontext(int) as advance:
+        with progress("Captioning", len(items), is_shown=has_bar) as advance:
             for result in self._captioner._caption_all(items):
                 if isinstance(result, InputError):
-                    print(f"error: {printable(str(result))}", file=sys.stderr)
+                    report_failure(result)
                 self.statuses[result.status] += 1
                 yield result
                 advance(1)

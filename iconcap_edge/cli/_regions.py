@@ -1,6 +1,5 @@
 """`iconcap-edge regions`."""
 
-import sys
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
@@ -14,7 +13,7 @@ from iconcap_edge._images import WHOLE, read_picture
 from iconcap_edge._inputs import image_files
 from iconcap_edge._manifest import MAX_SIDE
 from iconcap_edge._models import open_model
-from iconcap_edge._outputs import printable
+from iconcap_edge._outputs import report_failure
 from iconcap_edge._progress import track
 from iconcap_edge._region_folder import RegionFolder, one_for_each_stem
 from iconcap_edge._stage import check_precision
@@ -69,7 +68,7 @@ def _extract(file: str, detector: Detector, folder: RegionFolder) -> str:
         picture = read_picture(file, WHOLE)
         found = detector.find_in(picture)
     except InputError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        report_failure(error)
         return "failed"
     folder.write(file, picture.sha256, found)
     return "written"

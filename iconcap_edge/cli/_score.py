@@ -11,10 +11,10 @@ import typer
 from iconcap_edge._caption_sets import read_set
 from iconcap_edge._embedded import embed_set
 from iconcap_edge._errors import InputError, SetupError
-from iconcap_edge._outputs import printable
+from iconcap_edge._outputs import printable, report_failure
 from iconcap_edge._scorer import Scorer
 from iconcap_edge._scorer_models import DEFAULT_SCORER
-from iconcap_edge._scores import LABELS, Score, Scores
+from iconcap_edge._scores import LABELS, RECIPE, Score, Scores
 from iconcap_edge._sources import Stream
 from iconcap_edge.cli._options import (
     SOME_INPUTS_FAILED,
@@ -72,7 +72,7 @@ def score(
         scores = embedded.scores(captions, given, skip_long)
     errors = [result for result in scores.results if isinstance(result, InputError)]
     for error in errors:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        report_failure(error)
     if output_format is TextOrJson.json:
         print(json.dumps(scores.to_dict() | faults, indent=2))
     else:
@@ -96,3 +96,4 @@ def _print(scores: Scores, skip_long: bool, with_mean: bool) -> None:
         line(result.source, result)
     if with_mean:
         line(f"Mean of {len(scored) - scores.left_out} with {scores.model}", scores)
+        print(f"Recipe of {RECIPE}")

@@ -63,7 +63,7 @@ def make_app(service: Service) -> FastAPI:
         exception_handlers={HTTPException: _as_refusal, RequestValidationError: _as_refusal},
     )
     app.add_middleware(_without_empty_parameters)
-    app.add_middleware(Guard, settings=service.settings)
+    app.add_middleware(Guard, settings=service.settings, open_paths=(*_PAGE, "/health"))
     app.add_middleware(
         CORSMiddleware,
         allow_origins=service.settings.allow_origin,

@@ -1,6 +1,7 @@
 """Who may use the service: the token, and other sites' pages."""
 
 import hmac
+from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
@@ -11,7 +12,6 @@ from iconcap_edge._errors import InputError
 from iconcap_edge._outputs import as_json
 from iconcap_edge.serve._settings import Settings, is_loopback
 
-_OPEN = ("/", "/page.css", "/page.js", "/texts.js", "/health")  # they hold nothing of a visitor's
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
@@ -25,8 +25,9 @@ class Refusal(Exception):
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app, self._settings = app, settings
+    def __init__(self, app: ASGIApp, settings: Settings, open_paths: Collection[str]) -> None:
+        """`open_paths` need no token, as they hold nothing of a visitor's."""
+        self._app, self._settings, self._open_paths = app, settings, open_paths
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = None if scope["type"] == "lifespan" else self._refusal(HTTPConnection(scope))
@@ -42,7 +43,7 @@ class Guard:
         origin = request.headers.get("origin")
         if origin and origin not in (f"http://{host}", f"https://{host}", *settings.allow_origin):
             return Refusal(403, "origin_refused", "that site is not in allow_origin")
-        if settings.token and request.scope["path"] not in _OPEN:
+        if settings.token and request.scope["path"] not in self._open_paths:
             scheme, _, given = request.headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer":
                 given = request.query_params.get("token", "").replace(" ", "+")  # as typed

@@ -15,10 +15,10 @@ from PIL import Image
 
 from iconcap_edge._captioner import Captioner
 from iconcap_edge._crop import read_cropped
-from iconcap_edge._errors import DeviceError, IconcapError, InputError
+from iconcap_edge._errors import DEVICE_LOST_STATUS, IconcapError, InputError
 from iconcap_edge._images import read_picture
-from iconcap_edge._results import Caption, Wording
-from iconcap_edge._sources import READERS, Prepared
+from iconcap_edge._results import Wording
+from iconcap_edge._sources import READERS
 from iconcap_edge.serve._camera import Camera
 from iconcap_edge.serve._exhibit import PICTURE_SIDE, CameraState, Exhibit, Showing
 from iconcap_edge.serve._guard import Refusal
@@ -87,7 +87,7 @@ class Service:
         def picture() -> Image.Image:
             return (read_cropped(image) if crop else read_picture(image, PICTURE_SIDE // 2)).image
 
-        return Showing(self._word(found, wording, crop), found, picture)
+        return Showing(self._captioner._word(found, wording, crop), found, picture)
 
     async def is_healthy(self) -> bool:
         """A model that has been idle, or has just failed, is asked."""
@@ -105,11 +105,11 @@ class Service:
             await asyncio.sleep(_HUNG_AFTER / 20)
         _log.warning("the model has not answered for %d s, so the process ends", _HUNG_AFTER)
         self._osc.announce(None)
-        os._exit(DeviceError.exit_status)  # an orderly end would wait for the model
+        os._exit(DEVICE_LOST_STATUS)  # an orderly end would wait for the model
 
     def for_wall(self, showing: Showing, language: str) -> dict[str, Any]:
         """What the page shows, which is never a guess."""
-        result = self._word(showing.found, Wording(language), crop=False)
+        result = self._captioner._word(showing.found, Wording(language), crop=False)
         try:
             shown: dict[str, Any] = {"status": result.status, "picture": showing.picture}
         except InputError:  # region features, or a scan that is too large at this size
@@ -125,15 +125,12 @@ class Service:
             subjects.append({"notation": subject.notation, "text": subject.text, "path": path})
         return shown | {"caption": result.caption, "origin": result.origin, "subjects": subjects}
 
-    def _word(self, found: Prepared, wording: Wording, crop: bool) -> Caption:
-        result = self._captioner._word(found, wording, crop)
-        assert isinstance(result, Caption)
-        return result
-
     def _caption_view(self, work: Image.Image) -> Showing:
         ready = replace(self._captioner._prepare(work, crop=False), source="<camera>")
         found = self.worker.submit(ready).result()
-        return Showing(self._word(found, self._captioner._wording, True), found, lambda: work)
+        return Showing(
+            self._captioner._word(found, self._captioner._wording, True), found, lambda: work
+        )
 
     def _watch(
         self, camera: Camera, loop: asyncio.AbstractEventLoop, stop: threading.Event

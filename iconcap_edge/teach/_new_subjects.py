@@ -1,6 +1,5 @@
 """Gives an index a row, and its vocabulary an entry, for each taught notation that it lacks."""
 
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -9,9 +8,8 @@ from safetensors.numpy import load_file, save
 
 from iconcap_edge._iconclass import Iconclass
 from iconcap_edge._manifest import SubjectHead
-from iconcap_edge._vocabulary import Entry, Vocabulary
+from iconcap_edge._vocabulary import BRACKETED_NAME, Entry, Vocabulary
 
-_NAME = re.compile(r"\(([^+)][^)]*)\)")
 _NEVER = -1e4  # the bias of a row that only examples can raise
 
 
@@ -52,7 +50,7 @@ def add_subjects(
 
 def _named(notation: str, parent: str, of_parent: Entry) -> Entry:
     """`61B2(SMITH, John)` reads "historical person (Smith, John)"."""
-    name = _NAME.search(notation)
+    name = BRACKETED_NAME.search(notation)
     is_said = not name or name[1].lower() in f"{parent} {of_parent['catalogue']}".lower()
     suffix = "" if is_said or not name else f" ({name[1].title()})"
     wall = {language: text + suffix for language, text in of_parent["wall"].items()}

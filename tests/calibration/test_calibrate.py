@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from iconcap_calibration._calibrate import calibrate
+from iconcap_calibration._fp16 import to_fp16
 from iconcap_calibration._merging import merge_tokens
 from iconcap_calibration._network import Network, load_parts, save_parts
 from iconcap_calibration._scales import ChannelStatistics, column_steps, plain_scales
@@ -65,6 +66,20 @@ def test_merging_equal_tokens_changes_nothing(tiny_encoder, tmp_path):
     np.testing.assert_allclose(
         run(merged, pixels, tmp_path), run(network, pixels, tmp_path), atol=1e-4
     )
+
+
+@pytest.mark.parametrize("name", ["tiny_encoder", "vlp_bundle"])
+def test_fp16_keeps_norms_and_softmax_in_fp32_and_its_masks_in_range(name, request, tmp_path):
+    bundle = request.getfixturevalue(name)
+    parts = load_parts(bundle, bundle.manifest.graph_stages()[0].graphs[0])
+    parts = to_fp16({part: parts[part] for part in parts.keys() - {"keep"}})
+    for part, file in save_parts(parts, tmp_path, "test", "fp16").parts.items():
+        graph = onnx.shape_inference.infer_shapes(onnx.load(tmp_path / file)).graph
+        types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+        sums = [n for n in graph.node if n.op_type in ("LayerNormalization", "Softmax")]
+        assert {types[node.input[0]] for node in sums} == {onnx.TensorProto.FLOAT}
+        halves = [v for v in parts[part].used_constants().values() if v.dtype == np.float16]
+        assert halves and all(np.abs(values).max() < 30_000 for values in halves)
 
 
 def test_outlier_channels_bypass_int8():

@@ -10,8 +10,10 @@ from PIL import Image
 
 from iconcap_calibration._region_agreement import matches
 from iconcap_edge import Captioner, InputError, SetupError
-from iconcap_edge._detector import open_detector
+from iconcap_edge._detector import CPU_TRUNK, open_detector
 from iconcap_edge._detector_input import detector_input
+from iconcap_edge._stage import relative_error
+from iconcap_edge.backends._contract import GraphSpec
 from iconcap_edge.backends._onnxruntime import CpuBackend
 
 
@@ -51,6 +53,17 @@ def test_blank_tiny_and_oblong_images_have_100_finite_regions(find, size, colour
     found = find(Image.new("RGB", size, colour))
     assert [part.shape for part in found] == [(100, 64), (100, 1601), (100, 6)]
     assert all(np.isfinite(part).all() for part in found)
+
+
+@pytest.mark.parametrize("size", [(32, 32), (96, 160)])
+def test_the_cpus_trunk_computes_what_the_plain_one_does(detector_bundle, size):
+    parts = detector_bundle.manifest.vision.graphs[0].parts
+    inputs = {"pixels": np.random.default_rng(0).normal(0, 50, (1, 3, *size)).astype(np.float32)}
+    plain, fast = (
+        CpuBackend(1).load(GraphSpec(detector_bundle.file(parts[part]))).run(inputs)
+        for part in ("trunk", CPU_TRUNK)
+    )
+    assert all(0 < relative_error(fast[name], plain[name]) < 1e-5 for name in plain)
 
 
 def test_an_image_with_no_width_left_is_refused(find):

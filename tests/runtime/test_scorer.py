@@ -117,6 +117,7 @@ def test_the_command_for_one_pair_and_a_set(cli, scorer, tiny_scorer, pictures, 
     printed = json.loads(done.stdout)
     assert done.returncode == 1 and "gone: " in done.stderr and printed["long_texts"] == 1
     assert printed["results"][0]["clip_score"] == pytest.approx(expected.score, abs=1e-5)
+    assert "2.5 x max(cosine, 0), with 'A photo depicts '" in printed["recipe"]
     assert cli("score", pictures / "01.png").returncode == 2
 
 

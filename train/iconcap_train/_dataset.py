@@ -13,13 +13,13 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from iconcap_edge._bundle import new_folder
-from iconcap_edge._embedded import PREFIX
 from iconcap_edge._errors import InputError, SetupError
 from iconcap_edge._iconclass import Iconclass, label_parts
 from iconcap_edge._known_texts import KnownTexts
 from iconcap_edge._models import shipped
 from iconcap_edge._progress import track
 from iconcap_edge._scorer_models import DEFAULT_SCORER
+from iconcap_edge._scores import PREFIX
 from iconcap_edge._text_encoder import text_stage
 from iconcap_edge._texts import catalogue_text
 from iconcap_train import _dataset_files as files

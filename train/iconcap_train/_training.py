@@ -155,7 +155,7 @@ class _Run:
         loader = DataLoader(_Steps(self, epoch), None, sampler=steps, num_workers=self._job.workers)
         began, losses = time.perf_counter(), []
         self._model.train()
-        with progress(title, len(steps)) if self._log else nullcontext(int) as advance:
+        with progress(title, len(steps), is_shown=self.accelerator.is_main_process) as advance:
             for batches in loader:
                 losses.append(self._learn(batches))
                 advance(1)
