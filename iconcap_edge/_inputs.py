@@ -40,17 +40,18 @@ def image_files(names: Iterable[str], accepts: _Accepts = looks_like_image) -> l
 
 
 def _folder(name: str, accepts: _Accepts) -> Iterator[str | InputError]:
-    found = skipped = 0
+    found, skipped = 0, []
     for entry in _walk(name, frozenset()):
         if isinstance(entry, InputError) or accepts(Path(entry)):
             found += 1
             yield entry
         else:
-            skipped += 1
+            skipped.append(entry)
     if not found:
         yield InputError("no_images", "the folder holds no images", name)
     elif skipped:
-        _log.warning("%s: skipped %d file(s) that are not images", name, skipped)
+        message = "%s: skipped %d file(s) that are not images, such as %s"
+        _log.warning(message, name, len(skipped), skipped[0])
 
 
 def _walk(folder: str, above: frozenset[Path]) -> Iterator[str | InputError]:

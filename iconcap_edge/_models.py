@@ -60,6 +60,9 @@ def open_model(model: str | os.PathLike[str], *, offline: bool = False) -> Bundl
             return Bundle.open(models_folder() / model)
         return install(model, offline=offline)
     if model and Path(model).is_dir():
+        if not Path(model, MANIFEST).exists() and (inside := _bundles_in(Path(model))):
+            message = f"{os.fspath(model)} is no bundle, but {Path(model, inside[0])} is one"
+            raise SetupError("model_not_found", message)
         return Bundle.open(Path(model))
     known = ", ".join(model_names())
     message = f"{os.fspath(model)!r} is neither a model's name ({known}) nor a bundle's folder"

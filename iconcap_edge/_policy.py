@@ -1,6 +1,7 @@
 """What may be said, and in which words: the built-in filter, and a curator's file on top of it."""
 
 import hashlib
+import logging
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ from iconcap_edge._filter import BLOCKED, softened
 from iconcap_edge._toml import OneOrMore, read_toml
 from iconcap_edge._vocabulary import BRACKETED_NAME, Language, Vocabulary, tidy_notation
 
+_log = logging.getLogger("iconcap_edge")
 _DOUBLED_LETTER = re.compile(r"^(\d\d)([A-Z])\2")  # 33CC6 is a variant of 33C6
 
 
@@ -92,7 +94,11 @@ class Policy:
 
             iconclass = Iconclass()
             known = {form for notation in iconclass.notations() for form in _forms(notation)}
-            known |= {n for _, n in strange if n.endswith(")") and iconclass.nearest(n)}
+            for key, name in strange:
+                if name not in known and name.endswith(")") and iconclass.nearest(name):
+                    message = "%s: %s: neither this model nor Iconclass lists %s"
+                    _log.warning(message, self.path, key, name)
+                    known.add(name)
         if faults := [f"{key}: {n} is no known notation" for key, n in strange if n not in known]:
             raise SetupError("bad_setting", f"{self.path}: {'; '.join(faults)}")
 

@@ -31,7 +31,7 @@ def write_csv(results: Iterable[Caption | InputError], file: TextIO, folder: Pat
 def write_xlsx(results: Iterable[Caption | InputError], file: BinaryIO, folder: Path) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
-    from openpyxl.styles import Font
+    from openpyxl.styles import Font, PatternFill
     from openpyxl.utils import get_column_letter
 
     book = Workbook(write_only=True)
@@ -49,6 +49,8 @@ def write_xlsx(results: Iterable[Caption | InputError], file: BinaryIO, folder: 
     header = [*map(cell, _COLUMNS)]
     for title in header:
         title.font = Font(bold=True)
+        if title.value in ("caption", "notations", "approved"):  # the columns to fill in
+            title.fill = PatternFill("solid", fgColor="FFE699")
     sheet.append(header)
     rows = 1
     try:

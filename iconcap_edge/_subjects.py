@@ -12,7 +12,7 @@ import numpy as np
 
 from iconcap_edge._bundle import Bundle
 from iconcap_edge._errors import SetupError
-from iconcap_edge._examples import Examples
+from iconcap_edge._examples import Examples, Work
 from iconcap_edge._manifest import SubjectHead
 from iconcap_edge._policy import Policy
 from iconcap_edge._results import Description, Subject, Wording
@@ -78,7 +78,7 @@ class SubjectIndex:
         subjects, approved = self.subjects(finding.probabilities, wording), None
         if self.examples and finding.work is not None:
             work = self.examples.works[finding.work]
-            approved = work.captions.get(wording.language) or next(iter(work.captions.values()), "")
+            approved = self._approved(work, wording.language)
             subjects = self._catalogued(work.notations, subjects, wording)
         accepted = [subject.text for subject in subjects if subject.accepted]
         return Description(
@@ -104,6 +104,14 @@ class SubjectIndex:
             if not stand_in or subject.notation != stand_in[0].notation:
                 subjects.append(subject)
         return subjects + stand_in
+
+    def _approved(self, work: Work, language: str) -> str:
+        """A lacking language gets the first caption, unless that is only the subjects' names."""
+        if language in work.captions or not work.captions:
+            return work.captions.get(language, "")
+        spoken, caption = next(iter(work.captions.items()))
+        named = (self._policy.text(self.vocabulary, n, spoken) for n in work.notations)
+        return "" if caption == ", ".join(named) else caption
 
     def _catalogued(
         self, notations: list[str], guesses: list[Subject], wording: Wording

@@ -26,7 +26,7 @@ def read_toml(path: Path, model: type[M]) -> M:
     try:
         table = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
-        advice = "Text needs straight quotes, and a path with backslashes single ones"
+        advice = "Text needs straight quotes, a path with \\ single ones, and true is lower case"
         raise SetupError("bad_setting", f"{path} is not TOML: {error}. {advice}") from error
     except (OSError, ValueError, RecursionError) as error:
         cause = getattr(error, "strerror", None) or error

@@ -65,7 +65,7 @@ def caption(
     top: Annotated[
         int | None,
         typer.Option(
-            min=1, help=f"List this many subjects. Default: {DEFAULT_TOP}, in jsonl only."
+            min=1, help=f"List this many subjects. Default: none in text, else {DEFAULT_TOP}."
         ),
     ] = None,
     min_confidence: Annotated[
@@ -88,6 +88,9 @@ def caption(
     if resume and (not output or kind is not Format.jsonl or "-" in inputs):
         advice = "`convert` then makes the other formats"
         raise SetupError("bad_setting", f"--resume needs files, -o and --format jsonl; {advice}")
+    if output and kind is Format.jsonl and not resume and output.exists():
+        message = f"{output} already exists; choose a new file, or go on with --resume"
+        raise SetupError("output_exists", message)
     search = Search(
         beams=beams,
         length_bonus=length_bonus,

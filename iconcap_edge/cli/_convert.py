@@ -1,5 +1,7 @@
 """`iconcap-edge convert`."""
 
+import itertools
+import logging
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from iconcap_edge._errors import InputError
+from iconcap_edge._errors import InputError, SetupError
 from iconcap_edge._progress import track
 from iconcap_edge._result_files import read_results
 from iconcap_edge._results import Caption
@@ -23,9 +25,17 @@ def convert(
     output: OutputFile = None,
 ) -> None:
     """Turn results into a sheet or a page, without running the model again."""
+    if results.suffix.lower() in (".csv", ".xlsx", ".html"):
+        raise SetupError("bad_results", f"convert reads the .jsonl of `caption`, not {results}")
     kind, found = choose_format(output_format, output), list(read_results(results))
     if kind not in (Format.text, Format.jsonl):
         found = [_located(result, results.parent) for result in found]
+        captioned = [result.source for result in found if isinstance(result, Caption)]
+        if lost := list(itertools.filterfalse(os.path.exists, captioned)):
+            message = (
+                "%d image(s) are not where the results say, such as %s; run it where `caption` ran"
+            )
+            logging.getLogger("iconcap_edge").warning(message, len(lost), lost[0])
     write_results(track(found, "Converting") if output else found, kind, output, with_subjects=True)
 
 

@@ -46,7 +46,9 @@ def serve(
     token: Annotated[
         Text, _access("token", "A secret that clients must send.", envvar="ICONCAP_EDGE_TOKEN")
     ] = None,
-    no_token: Annotated[Flag, _access("no_token", "Open it to the network.", "--no-token")] = None,
+    no_token: Annotated[
+        Flag, _access("no_token", "Let other machines in without a token.", "--no-token")
+    ] = None,
     allow_origin: Annotated[
         Texts, _access("allow_origin", "A site whose pages may use it. May be repeated.")
     ] = None,
@@ -54,13 +56,21 @@ def serve(
     max_upload_mb: Annotated[float | None, _access("max_upload_mb", "The largest request.")] = None,
     video: Annotated[Text, _exhibit("video", "A camera.", metavar="INDEX|DEVICE|FILE")] = None,
     region: Annotated[
-        Text, _exhibit("region", "The part to look at, from 0 to 1.", metavar="X,Y,W,H")
+        Text,
+        _exhibit(
+            "region",
+            "The part to look at, in shares of the frame.",
+            metavar="LEFT,TOP,WIDTH,HEIGHT",
+        ),
     ] = None,
     framed_only: Annotated[
         Flag, _exhibit("framed_only", "Never caption the camera's whole view.")
     ] = None,
     osc: Annotated[Texts, _exhibit("osc", "May be repeated.", metavar="HOST:PORT")] = None,
-    osc_repeat: Annotated[Flag, _exhibit("osc_repeat", "Send the state again every 5 s.")] = None,
+    osc_repeat: Annotated[
+        int | None,
+        _exhibit("osc_repeat", "Send the state again at this interval.", metavar="SECONDS"),
+    ] = None,
     hold: Annotated[float | None, _exhibit("hold", "Seconds that an upload is shown.")] = None,
     crop: Annotated[Flag, _exhibit("crop", "Find the artwork in uploads too.")] = None,
     model: Annotated[Text, _model("model", metavar="NAME|DIR")] = None,

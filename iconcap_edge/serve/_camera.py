@@ -1,5 +1,6 @@
 """Frames from a camera or a video file. It is read without pause, so no backlog builds up."""
 
+import os
 import threading
 import time
 from pathlib import Path
@@ -35,6 +36,19 @@ class Camera:
             self._arrived.wait_for(lambda: self._newest or self._stop.is_set(), timeout)
             frame, self._newest = self._newest, None
         return frame
+
+    def fault(self) -> str:
+        """As much as can be told of why no frame comes."""
+        source = self._source
+        if source.isdecimal() or "://" in source:
+            cause = "it is not connected, or in use"
+        elif not Path(source).exists():
+            cause = "there is no such file or device"
+        elif not os.access(source, os.R_OK):
+            cause = "this user may not read it"
+        else:
+            cause = "it is in use, or holds no video"
+        return f"no picture from {source}: {cause}"
 
     def close(self) -> None:
         with self._arrived:

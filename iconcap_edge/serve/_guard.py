@@ -17,7 +17,11 @@ _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 class Refusal(Exception):
     def __init__(self, status: int, code: str, message: str) -> None:
-        self.status, self.error = status, InputError(code, message, "<upload>")
+        is_upload = status not in (401, 403, 404, 405)
+        self.status, self.error = (
+            status,
+            InputError(code, message, "<upload>" if is_upload else "<request>"),
+        )
 
     def response(self) -> Response:
         headers = _ADVICE.get(self.status)

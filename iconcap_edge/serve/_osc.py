@@ -16,8 +16,8 @@ _AGAIN_EVERY = 5  # heartbeats
 
 
 class Osc:
-    def __init__(self, addresses: list[str], repeats: bool) -> None:
-        self._addresses, self._repeats = addresses, repeats
+    def __init__(self, addresses: list[str], repeat_every: int) -> None:
+        self._addresses, self._repeat_every = addresses, repeat_every  # seconds; 0 is never
         self._clients: dict[str, SimpleUDPClient] = {}
         self._showing: Showing | None = None
 
@@ -55,8 +55,8 @@ class Osc:
             await asyncio.sleep(1)
             if count % _AGAIN_EVERY == _AGAIN_EVERY - 1:
                 await self._look_up()
-                if self._repeats:
-                    self.announce(self._showing)
+            if self._repeat_every and not (count + 1) % self._repeat_every:
+                self.announce(self._showing)
 
     def _send(self, name: str, value: str | float) -> None:
         for client in self._clients.values():

@@ -150,7 +150,7 @@ class Service:
             if state != before:
                 tell(self.exhibit.set_camera, before := state)
                 if state == "missing":
-                    _log.warning("no picture from camera %s; trying again", self.settings.video)
+                    _log.warning("%s; trying again", camera.fault())
                 if not frame:
                     watcher.clear()
             try:

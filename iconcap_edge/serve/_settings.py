@@ -42,11 +42,13 @@ def _origin(text: str) -> str:
 def _region(given: Any) -> tuple[float, ...]:
     fault = "expected LEFT,TOP,WIDTH,HEIGHT as shares of the frame, such as 0.25,0,0.5,1"
     try:
-        left, top, width, height = map(float, given.split(",") if isinstance(given, str) else given)
+        left, top, width, height = map(
+            float, given.strip("[] ").split(",") if isinstance(given, str) else given
+        )
     except (TypeError, ValueError):
         raise ValueError(fault) from None
     if not all(0 <= a and b >= 0.05 and a + b <= 1.001 for a, b in ((left, width), (top, height))):  # noqa: SIM300
-        raise ValueError(fault)
+        raise ValueError(f"{fault}. It must lie within the frame, with sides of 0.05 or more")
     return left, top, width, height
 
 
@@ -62,8 +64,8 @@ class Settings(BaseModel):
     video: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
     region: Annotated[tuple[float, ...], BeforeValidator(_region)] = (0, 0, 1, 1)
     framed_only: bool = False
-    osc: OneOrMore[Annotated[str, AfterValidator(_address)]] = []
-    osc_repeat: bool = False
+    osc: OneOrMore[Annotated[str, BeforeValidator(str), AfterValidator(_address)]] = []
+    osc_repeat: Annotated[int, Field(ge=0, strict=True)] = 0
     model: str = DEFAULT_MODEL
     backend: str = "auto"
     precision: str = "auto"

@@ -65,6 +65,10 @@ class Labels:
             advice = "In a sheet of results, correct a row or put an x under `approved`"
             raise SetupError("bad_table", f"{table} has no row to teach. {advice}")
 
+    def unlisted_names(self) -> list[str]:
+        """Any name is allowed, but it may be a slip."""
+        return sorted(n for n in self._spellings.values() if "(" in n and n not in self.texts)
+
     def _corrections(self, row: Row) -> Row:
         """Of a sheet of results, only what a curator has changed or ticked."""
         cells = {k: v if isinstance(v, Number) else from_cell(v) for k, v in row.cells.items()}
@@ -74,7 +78,7 @@ class Labels:
         if tick and tick not in _TICKS | _NOES:
             self._faults.append((row.number, f"approved is {tick!r}; use x, or leave it empty"))
         same = [k for k in ("caption", "notations") if cells.get(k) == cells.get(f"generated_{k}")]
-        if tick in _TICKS and len(same) == 2:  # once one is corrected, the other is in doubt
+        if tick in _TICKS and "notations" in same:  # a caption of other notations is out of date
             same = []
         return Row(row.number, {k: v for k, v in cells.items() if k not in same})
 
@@ -105,7 +109,8 @@ class Labels:
         if not os.path.isfile(file):  # noqa: PTH113 (false, not an error, for any name)
             file = self._folder / name.replace("\\", "/")  # as saved on Windows
         if not os.path.isfile(file):  # noqa: PTH113
-            self._faults.append((row.number, f"there is no file {file}" if name else "no file"))
+            fault = f"there is no file {file}; paths start at the table's folder"
+            self._faults.append((row.number, fault if name else "no file"))
         group = row.first(("artist", "group")).casefold()
         label = self.files.setdefault(Path(os.path.normpath(file)), Label(row.number, group))
         label.notations = list(dict.fromkeys([*label.notations, *self._notations(row)]))
@@ -135,7 +140,9 @@ class Labels:
                 advice = "Format the column as text, and type it again"
                 self._faults.append((row.number, f"{typed} is no notation: {cause}. {advice}"))
             else:
-                advice = "if it is your own, give its name in a column `text`"
+                advice = (
+                    "look it up at iconclass.org or, if it is your own, name it in a column `text`"
+                )
                 self._faults.append((row.number, f"{typed} is not in Iconclass; {advice}"))
 
     def _resolved(self, typed: str) -> list[str]:

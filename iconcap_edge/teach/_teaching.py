@@ -93,7 +93,7 @@ def teach(source: Bundle, course: Course, output: Path) -> str:
         manifest.credits.append(Credit(what="taught works", source=table, licence="the museum's"))
         seal(draft, manifest, copied=encoder_stage(source).names())
     own = sorted(notation for notation in labels.texts if not iconclass.nearest(notation))
-    return _summary(works, own, labels.passed_over, trial)
+    return _summary(works, own, labels, trial)
 
 
 def _look_at(labels: Labels, source: Bundle, course: Course) -> list[_Seen]:
@@ -159,15 +159,20 @@ def _embedded(labels: Labels, encoder: Encoder, crop: bool) -> Iterator[Prepared
             advance(len(batch))
 
 
-def _summary(works: list[Work], own: list[str], passed_over: int, trial: Trial | None) -> str:
+def _summary(works: list[Work], own: list[str], labels: Labels, trial: Trial | None) -> str:
     subjects = len({notation for work in works for notation in work.notations})
     approved = sum(bool(work.captions) for work in works)
     lines = [f"Taught {len(works):,} work(s): {subjects:,} subject(s), {approved:,} caption(s)."]
     if own:
         lines.append(printable(f"Not in Iconclass, so taken as your own: {', '.join(own)}."))
-    if passed_over:
+    if names := labels.unlisted_names():
+        lines.append(printable(f"Iconclass does not list these names: {', '.join(names)}."))
+    if bare := sum(not work.notations for work in works):
+        lines.append(f"{bare:,} work(s) have a caption alone, so their subjects are still guessed.")
+    if labels.passed_over:
         lines.append(
-            f"Passed over {passed_over:,} row(s) that are empty, or not corrected or ticked."
+            f"Passed over {labels.passed_over:,} row(s) with no new caption, notations or tick. "
+            "Other columns, and emptied cells, teach nothing."
         )
     if trial:
         figures = f"{trial.before:.3f} before, {trial.after:.3f} after"

@@ -108,13 +108,20 @@ def test_a_corrected_sheet_goes_straight_back(cli, tiny_bundle, folder, tmp_path
     book = openpyxl.load_workbook(sheet)
     book.active["D2"], book.active["E3"], book.active["F4"] = "=Our words", "73E1", "x"
     book.active["D2"].data_type = "s"
+    book.active["D5"], book.active["F5"], book.active["E6"] = "Better words", "x", "11H(JEROM)"
     book.save(sheet)
-    assert "Taught 3 work(s)" in cli("teach", sheet, *model, "-o", tmp_path / "own").stdout
+    said = cli("teach", sheet, *model, "-o", tmp_path / "own").stdout
+    assert "Taught 5 work(s)" in said and "1 work(s) have a caption alone" in said
+    assert "does not list these names: 11H(JEROM)." in said
     done = cli("caption", folder / "art", "--model", tmp_path / "own", "--format", "jsonl")
-    reworded, relabelled, ticked, *_ = json_lines(done.stdout)
+    reworded, relabelled, ticked, both, *_ = json_lines(done.stdout)
     assert (reworded["caption"], reworded["origin"]) == ("=Our words", "approved")
     assert (relabelled["subjects"][0]["notation"], relabelled["origin"]) == ("73E1", "generated")
     assert (ticked["caption"], ticked["origin"]) == (book.active["D4"].value, "approved")
+    assert (both["caption"], both["subjects"][0]["confidence"]) == ("Better words", 1)
+    with Captioner(tmp_path / "own", language="de") as captioner:
+        german = captioner.caption(ticked["source"])
+    assert german.caption.startswith(german.subjects[0].text) and german.origin == "generated"
 
 
 def test_a_damaged_image_leaves_no_bundle(tiny_bundle, tmp_path):

@@ -1,5 +1,6 @@
 """A composed video: a wall, camera noise, passers-by, and works that come and go."""
 
+from contextlib import closing
 from types import SimpleNamespace
 
 import cv2
@@ -9,6 +10,7 @@ from PIL import Image, ImageOps
 
 from iconcap_bench._gallery import SIZE, Gallery
 from iconcap_edge._thumbnails import correlations, thumbnail
+from iconcap_edge.serve._camera import Camera
 from iconcap_edge.serve._watcher import Watcher
 
 RATE = 5
@@ -105,3 +107,16 @@ def test_a_video_at_an_osc_receiver(
     assert [notation[:4] for notation in said["notation"]] == ["", "46C2", "11H(", "", "46C2", ""]
     assert "ship" in said["caption"][1] and 0.4 < said["confidence"][1] <= 1
     assert said["heartbeat"][:9] == list(range(9))
+
+
+def test_only_the_region_is_looked_at(tmp_path):
+    file, halves = str(tmp_path / "halves.avi"), np.zeros((48, 64, 3), np.uint8)
+    halves[:, 32:] = 255
+    with closing(Camera(file, (0.5, 0, 0.5, 0.5))) as camera:
+        assert "no such file" in camera.fault()
+    writer = cv2.VideoWriter(file, cv2.VideoWriter.fourcc(*"MJPG"), RATE, (64, 48))
+    writer.write(halves)
+    writer.release()
+    with closing(Camera(file, (0.5, 0, 0.5, 0.5))) as camera:
+        image, _ = camera.take(30)
+    assert image.size == (32, 24) and np.min(image) > 200

@@ -79,6 +79,8 @@ def test_a_visit(page, expect, serving, default_bundle, sample, tmp_path):
         expect(page.locator("#note")).to_contain_text("machine-generated")
         assert page.locator("#picture").evaluate("picture => picture.naturalWidth") > 200
         look(page, "landscape")
+        caption.evaluate("title => title.append(' and more words'.repeat(60))")
+        expect(page.locator("#note")).to_be_in_viewport(ratio=0.9)
 
         page.get_by_role("button", name="Deutsch").tap()
         expect(caption).to_have_text("Segelschiff")

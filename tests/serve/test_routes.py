@@ -114,6 +114,13 @@ def test_an_upload_is_announced_and_then_cleared(server, sample):
         assert next(said) == {"status": "cleared"}
 
 
+def test_osc_repeats_the_state_for_a_late_receiver(serving, tiny_bundle, osc):
+    address, receive = osc
+    with serving("--model", tiny_bundle.folder, "--osc", address, "--osc-repeat", 1):
+        said = [receive() for _ in range(21)]
+    assert said.count(("status", "cleared")) == 3
+
+
 def test_other_sites_need_to_be_allowed(server, sample):
     def post(**headers):
         return server.post("/caption", content=sample.read_bytes(), headers=headers)
@@ -149,6 +156,8 @@ def test_a_token_a_policy_and_a_missing_camera_from_a_file(
         ("host = '0.0.0.0'", "set --token"),
         ("osc = 'localhost'", "osc: expected HOST:PORT"),
         ("region = [0, 0, 640, 480]", "region: expected LEFT"),
+        ("region = '[0.5, 0, 1, 1]'", "region: .* within the frame"),
+        ("osc = 9000", "osc: expected HOST:PORT"),
         ("allow-origin = '*'", "allow_origin: expected a site"),
     ],
 )
