@@ -54,8 +54,8 @@ def assemble(
                 weights.write(bytes(recipes[file].steps[name].offset - weights.tell()))
                 weights.write(recipes[file].make(name, read).data)
         partial.unlink(missing_ok=True)
-        if not all(manifest.files[file].sha256 for file in recipes):
-            _pin(Bundle.open(draft))
+        if checkpoint:
+            _adopt(Bundle.open(draft))
         try:
             Bundle.open(draft).check()
         except SetupError:
@@ -89,10 +89,9 @@ def _open_copy(path: Path, shapes: _Shapes) -> Callable[[str], Array]:
     return read
 
 
-def _pin(bundle: Bundle) -> None:
-    """For a scorer that ships with no checksums or known outputs: take those of what was made."""
+def _adopt(bundle: Bundle) -> None:
+    """A user's copy of a scorer may be fine-tuned, so it gets checksums and outputs of its own."""
     manifest = bundle.manifest
-    manifest.template = manifest.revision
     forget_recipes(bundle.folder, manifest)
     bundle, cpu = seal(bundle.folder, manifest), open_backend("cpu")
     images, texts = encoder_stage(bundle).known, text_stage(bundle).known

@@ -81,9 +81,7 @@ def file_sha256(path: Path) -> str:
         return sha256_of(file)
 
 
-def seal(
-    folder: Path, manifest: Manifest, unpinned: Collection[str] = (), copied: Collection[str] = ()
-) -> Bundle:
+def seal(folder: Path, manifest: Manifest, copied: Collection[str] = ()) -> Bundle:
     """Write the manifest for the files in `folder`. The revision follows from the contents.
 
     Files that were `copied` unchanged keep their records, which spares reading them again.
@@ -94,8 +92,6 @@ def seal(
         else FileRecord(size=(folder / name).stat().st_size, sha256=file_sha256(folder / name))
         for name in sorted(manifest.names())
     }
-    for name in unpinned:
-        files[name].sha256 = ""
     manifest = manifest.model_copy(update={"files": files})
     contents = manifest.model_dump_json(exclude={"name", "revision"})
     manifest.revision = hashlib.sha256(contents.encode()).hexdigest()[:12]

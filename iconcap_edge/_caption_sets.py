@@ -134,7 +134,9 @@ def _match(
     _report(path, "are missing, or have no caption, and are left out", missing)
     _report(path, "are surplus, matching no reference or several, and are left out", surplus)
     _report(path, "are repeated, and the first caption counts", repeated)
-    return captions, {"missing": missing, "surplus": surplus, "repeated": repeated}
+    empty = [images[number].names[0] for number, text in captions.items() if not text.strip()]
+    _report(path, "have an empty caption, which a scorer does not punish", empty)
+    return captions, {"missing": missing, "surplus": surplus, "repeated": repeated, "empty": empty}
 
 
 def _report(path: Path, fault: str, names: list[str]) -> None:

@@ -15,7 +15,7 @@ FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]  # no way out of the fo
 
 class FileRecord(BaseModel):
     size: int
-    sha256: str  # empty for weights that a built-in model knows only by name and shape
+    sha256: str
 
 
 class GraphFiles(BaseModel):
@@ -207,7 +207,6 @@ class Manifest(BaseModel):
     format: int = FORMAT
     name: str
     revision: str = ""
-    template: str = ""  # the revision that it shipped with, if assembly had to add its checksums
     vision: Annotated[EncoderStage | DetectorStage, Field(discriminator="kind")] | None = None
     head: Annotated[SubjectHead | DecoderHead | TextStage, Field(discriminator="kind")] | None = (
         None

@@ -66,6 +66,8 @@ def open_model(model: str | os.PathLike[str], *, offline: bool = False) -> Bundl
         return Bundle.open(Path(model))
     known = ", ".join(model_names())
     message = f"{os.fspath(model)!r} is neither a model's name ({known}) nor a bundle's folder"
+    if Path(model).is_file():
+        message += "; `iconcap-edge export` makes a bundle of a checkpoint"
     raise SetupError("model_not_found", message)
 
 
@@ -111,7 +113,7 @@ def state(name: str) -> str:
     megabytes = sum(record.size for record in manifest.files.values()) / 1e6
     line = f"revision {manifest.revision}; {precisions}; {megabytes:.0f} MB in {folder}"
     is_built_in = name in built_in_names()
-    if is_built_in and shipped(name).manifest.revision != (manifest.template or manifest.revision):
+    if is_built_in and shipped(name).manifest.revision != manifest.revision:
         line += f"; `models pull {name}` replaces it with this release's"
     return line
 
@@ -122,7 +124,7 @@ def _revision_if_whole(folder: Path) -> str | None:
         bundle.check()
     except SetupError:
         return None
-    return bundle.manifest.template or bundle.manifest.revision
+    return bundle.manifest.revision
 
 
 def _assemble(source: Bundle, target: Path, offline: bool) -> None:

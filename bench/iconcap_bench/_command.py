@@ -16,6 +16,7 @@ from iconcap_edge._inputs import image_files
 from iconcap_edge._models import open_model
 from iconcap_edge._outputs import new_text_file
 from iconcap_edge._regions import is_region_file
+from iconcap_edge._scorer_models import DEFAULT_SCORER
 from iconcap_edge.backends import NAMES
 from iconcap_edge.cli._options import DEFAULT_MODEL, Model, Threads, needs_extra
 
@@ -140,7 +141,7 @@ def bench(
                 stored = FeatureFiles(features, boxes)
                 report |= _stored_regions.run(files, open_model(model), stored, field, threads)
             elif captions:
-                report |= _scoring.run(files, captions, field, threads)
+                report |= _scoring.run(files, captions, model != DEFAULT_SCORER, field, threads)
             else:
                 with needs_extra("bench", "detectron2"):
                     report |= _detecting.run(files, field, threads)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import warnings
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -55,7 +56,10 @@ def _correlations(entry: Entry, keys: list[str]) -> dict[str, dict[str, Any]]:
         values = np.array([entry.metrics[name].each for name in names])
         values = values[:, np.isfinite(values).all(axis=0)]
         has_ranks = values.shape[1] > 2 and np.ptp(values, axis=1).all()
-        return tuple(stats.spearmanr(*values)) if has_ranks else None
+        if not has_ranks:
+            return None
+        rho, p = stats.spearmanr(*values)
+        return rho, max(p, 2 / math.factorial(min(values.shape[1], 170)))  # SciPy's may be 0
 
     scored = [key for key in keys if key not in _metrics.LABELS]
     texts = [key for key in _metrics.LABELS if scored and key in entry.metrics]

@@ -1,4 +1,4 @@
-"""The scorer against open_clip: ViT-B/32 with seeded weights, on the same files and captions."""
+"""The scorer against open_clip: ViT-B/32 on the same files and captions."""
 
 import itertools
 import tempfile
@@ -24,8 +24,10 @@ _MOST_DIFFERENCE, _CALIBRATION_PAIRS = 0.005, 32
 _Pairs = list[tuple[str, str]]
 
 
-def run(files: list[str], captions: Path, field: list[Entrant], threads: int) -> dict[str, Any]:
-    from iconcap_bench._seeded import lower_precisions, seeded_clip
+def run(
+    files: list[str], captions: Path, is_seeded: bool, field: list[Entrant], threads: int
+) -> dict[str, Any]:
+    from iconcap_bench._seeded import lower_precisions
     from iconcap_calibration._calibrate import calibrate
     from iconcap_export._open_clip import open_clip_source
     from iconcap_export._scorer_bundle import export_scorer
@@ -36,11 +38,11 @@ def run(files: list[str], captions: Path, field: list[Entrant], threads: int) ->
     turns = [pairs[start : start + _TURN] for start in range(0, len(pairs), _TURN)]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name) / "fp32"
-        export_scorer(open_clip_source("seeded", *seeded_clip()), folder)
+        export_scorer(open_clip_source("clip", *_load_clip(is_seeded)), folder)
         if lower := lower_precisions([each for each in field if each.precision != "auto"]):
             folder = calibrate(Bundle.open(folder), files, lower, 0, Path(name) / "lower").folder
         warm_up = list({len(turn): turn for turn in turns}.values())
-        with started(field, _Worker, folder, threads, warm_up) as contenders:
+        with started(field, _Worker, folder, is_seeded, threads, warm_up) as contenders:
             answers = take_turns(contenders, "score", turns, "Scoring")
             rows = [
                 each.finish() | _summary(answers[each], answers[baseline])
@@ -55,7 +57,16 @@ def run(files: list[str], captions: Path, field: list[Entrant], threads: int) ->
 
         for row, limit in zip(rows, limits_ms(field, score, threads), strict=True):
             row["limit_ms"] = limit and limit / len(pairs)
-    return {"title": f"Seeded ViT-B/32 on {len(pairs)} pairs", "pairs": len(pairs), "results": rows}
+    title = f"{'Seeded' if is_seeded else 'OpenAI'} ViT-B/32 on {len(pairs)} pairs"
+    return {"title": title, "pairs": len(pairs), "results": rows}
+
+
+def _load_clip(is_seeded: bool) -> tuple[Any, Any, Any]:
+    from iconcap_bench._seeded import seeded_clip
+    from iconcap_export._command import OPENAI_CLIP
+    from iconcap_export._open_clip import load_open_clip
+
+    return seeded_clip() if is_seeded else load_open_clip(OPENAI_CLIP, "openai")
 
 
 def _summary(*sides: list[tuple[float, list[float]]]) -> dict[str, Any]:
@@ -73,7 +84,9 @@ def _summary(*sides: list[tuple[float, list[float]]]) -> dict[str, Any]:
 
 
 class _Worker:
-    def __init__(self, entrant: Entrant, folder: Path, threads: int, warm_up: list[_Pairs]) -> None:
+    def __init__(
+        self, entrant: Entrant, folder: Path, is_seeded: bool, threads: int, warm_up: list[_Pairs]
+    ) -> None:
         self._precision = "fp32" if entrant.precision == "auto" else entrant.precision
         if entrant.runtime == OURS:
             self._scorer = Scorer(
@@ -84,10 +97,9 @@ class _Worker:
             import torch
 
             from iconcap_bench._pytorch import accelerate
-            from iconcap_bench._seeded import seeded_clip
 
             torch.set_num_threads(threads)
-            self._clip, self._device = seeded_clip(), entrant.backend
+            self._clip, self._device = _load_clip(is_seeded), entrant.backend
             model = self._clip[0].to(self._device)
             self._score, samples = self._with_open_clip, warm_up[0][:_CALIBRATION_PAIRS]
             towers = [model.visual, model.transformer]

@@ -88,7 +88,7 @@ def teach(source: Bundle, course: Course, output: Path) -> str:
             head.subject_confidence = trial.confidence
         thumbnails = np.stack([each.thumbnail for each in seen])
         Examples(works, embeddings, thumbnails, learner.fit()).save(draft, _FILES)
-        head.taught, manifest.name, manifest.template = _FILES, output.resolve().name, ""
+        head.taught, manifest.name = _FILES, output.resolve().name
         table = printable(course.table.name)
         manifest.credits.append(Credit(what="taught works", source=table, licence="the museum's"))
         seal(draft, manifest, copied=encoder_stage(source).names())

@@ -135,7 +135,9 @@ def test_missing_surplus_and_repeated_images_are_reported(write, caplog):
     candidates = write('{"x/b.jpg": "B", "a": "A", "z": "Z", "a": "again", "d": null}')
     found = read_set([candidates], references)
     assert found.candidates == [["A", "B"]] and found.images[0].texts == ["1", "2"]
-    assert found.faults == [{"missing": ["c", "d"], "surplus": ["z"], "repeated": ["a"]}]
+    assert found.faults == [
+        {"missing": ["c", "d"], "surplus": ["z"], "repeated": ["a"], "empty": []}
+    ]
     assert len(caplog.records) == 4 and "have no reference: e" in caplog.text
     with pytest.raises(SetupError, match="no image has a caption"):
         read_set([write({"z": "Z"})], references)

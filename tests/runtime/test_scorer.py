@@ -1,6 +1,7 @@
 """CLIPScore by its authors' recipe, and the built-in scorers."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -171,21 +172,27 @@ def test_siglip_prefers_an_artworks_own_title(siglip_scorer, shared, json_lines,
 
 
 @pytest.mark.clip_weights
+@pytest.mark.parametrize("decoder", ["pillow", "libjpeg 9"])
 @pytest.mark.parametrize(
     ("name", "expected"), [("good", (0.8584, 0.8450)), ("bad", (0.7153, 0.7253))]
 )
-def test_the_published_values(cli, shared, name, expected):
+def test_the_published_values(cli, shared, name, expected, decoder, tmp_path):
+    """Pillow's wheels decode a JPEG's colours slightly otherwise than libjpeg 9 does."""
     folder = shared / "clipscore-example"
-    options = (
-        "--references",
-        folder / "refs.json",
-        "--images",
-        folder / "images",
-        "--format",
-        "json",
-    )
+    images, tolerance = folder / "images", 0.006
+    if decoder != "pillow":
+        if not (djpeg := os.environ.get("DJPEG")):
+            pytest.skip("needs DJPEG, the path of libjpeg 9's djpeg (conda-forge: jpeg=9)")
+        for file in images.iterdir():
+            subprocess.run(
+                [djpeg, "-bmp", "-outfile", tmp_path / f"{file.stem}.bmp", file], check=True
+            )
+        images, tolerance = tmp_path, 0.0005
+    options = ("--references", folder / "refs.json", "--images", images, "--format", "json")
     done = cli("score", "--candidates", folder / f"{name}_captions.json", *options)
     if "cannot fetch" in done.stderr:
         pytest.skip("needs OpenAI's CLIP weights from the hub")
     printed = json.loads(done.stdout)
-    assert (printed["clip_score"], printed["ref_clip_score"]) == pytest.approx(expected, abs=0.002)
+    assert (printed["clip_score"], printed["ref_clip_score"]) == pytest.approx(
+        expected, abs=tolerance
+    )

@@ -61,7 +61,7 @@ def test_the_test_set_gives_the_papers_captions_and_a_report(cli, test_set, tmp_
     assert first["sentences"][0]["raw"] == f"{JEROME}, dog, river"
     assert first["notations"] == ["11H(JEROME)", "34B11", "25H213"]
     assert sorted(rows(tmp_path / "out" / "left-out.csv")) == [
-        ["'=gone.png", "image", "no such file"],
+        ["'=gone.png", "image", "no such file, or several of that name"],
         ["00.png", "", "empty"],
         ["01.png", "nonsense", "not in Iconclass"],
         ["02.png", "image", "no valid notation and no caption"],

@@ -123,7 +123,7 @@ def _with_works(
 
     def look(record: Record) -> int | str:
         if record.file not in images:
-            return "no such file"
+            return "no such file, or several of that name"
         try:
             return fingerprint(catalogue.open(images[record.file]))
         except InputError as error:

@@ -1,5 +1,6 @@
 """Reads region features in the layouts that users already hold. See docs/regions.md."""
 
+import logging
 import re
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from iconcap_edge._errors import InputError, SetupError
 from iconcap_edge._regions import Regions
 from iconcap_edge._weights import Array
 
+_log = logging.getLogger("iconcap_edge")
 _SHARD = re.compile(r"(.*)_(feat|cls|bbox)(.{1,3})\.h5")  # the stem's last three characters
 _SCORES = "_cls_prob.npy"
 
@@ -25,6 +27,7 @@ class FeatureFiles:
         self._root = root
         self._shards: dict[tuple[str, str], list[Path]] = {}
         self._single: dict[str, list[Path]] = {}
+        self._origins: dict[str, Path] = {}
         merged = []
         for path in sorted(root.rglob("[!.]*")):
             if shard := _SHARD.fullmatch(path.name):
@@ -60,12 +63,19 @@ class FeatureFiles:
         path = paths[0] if paths else None
         if path and path.suffix == ".npz":
             with np.load(path) as saved:
+                self._note_origin(str(saved.get("detector")), path)
                 return [saved.get(key) for key in Regions._fields]
         if path:
             features, scores = np.load(path), np.load(path.with_name(stem + _SCORES))
         else:
             features, scores = self._from_hdf5("feat", stem), self._from_hdf5("cls", stem)
         return None if features is None else [features, scores, self._from_hdf5("bbox", stem)]
+
+    def _note_origin(self, detector: str, path: Path) -> None:
+        if self._origins and detector not in self._origins:
+            message = "%s and %s come from different detectors or image sizes"
+            _log.warning(message, next(iter(self._origins.values())), path)
+        self._origins.setdefault(detector, path)
 
     def _from_hdf5(self, kind: str, stem: str) -> Array | None:
         if not (path := self._holder(kind, stem)):

@@ -67,6 +67,8 @@ def train(job: Job, recipe: Recipe) -> None:
     if last.exists():
         trained, state = load_checkpoint(last)
     else:
+        if job.resume:
+            accelerator.print(f"There is no {last} to resume, so this is a new run")
         trained, state = starting_model(job.start, corpus, recipe.whole_texts, recipe.seed), None
     run = _Run(job, recipe, accelerator, trained, Batcher(corpus, trained, recipe.every_word))
     if state:

@@ -77,7 +77,7 @@ def load_vlp(checkpoint: Path, bert_config: Path | None = None) -> Vlp:
     shapes[_TIED_WORDS] = shapes[_WORDS]
     shapes["bert.pooler.dense.weight"] = (config.width, config.width)  # saved, but never used
     shapes["bert.pooler.dense.bias"] = (config.width,)
-    sizes = bert_config or "BERT-base (no config was given)"
+    sizes = bert_config or "BERT-base (give its sizes with --bert-config)"
     refuse(_faults(tensors, shapes), f"{checkpoint} does not fit {sizes}")
     model.load_state_dict({ours[name]: tensors[name].float() for name in ours}, assign=True)
     return model.eval()
