@@ -21,6 +21,7 @@ INPUT = "pixel_values"  # (batch, 3, size, size) float32
 OUTPUT = "embedding"  # (batch, width) float32
 BATCH_SIZE = 4
 _CLIP_BATCH_SIZE = 16  # its images have a quarter of the tokens
+_MOST_OBLONG = 64  # a longer strip is cut before it is scaled, which bounds its memory
 
 
 def prepare(item: Readable, settings: Preprocessing) -> Prepared:
@@ -28,20 +29,22 @@ def prepare(item: Readable, settings: Preprocessing) -> Prepared:
     # the result close to a resize of the full picture. CLIPScore's recipe is followed exactly.
     size, crops = settings.size, settings.fit == "crop"
     picture = read_picture(item, min_side=WHOLE if crops else 2 * size)
-    box = _middle(picture.image.size, size) if crops else None
     resample = Image.Resampling[settings.resample.upper()]
-    pixels = np.asarray(picture.image.resize((size, size), resample, box))
+    image, sides = picture.image, (size, size)
+    if crops:  # torchvision's Resize and CenterCrop; in one step, Pillow would round otherwise
+        image = _middle(image, _MOST_OBLONG * min(image.size))
+        width, height = (int(size * side / min(image.size)) for side in image.size)
+        sides = width, height
+    pixels = np.asarray(_middle(image.resize(sides, resample), size))
     return Prepared(pixels, picture.source, picture.sha256)
 
 
-def _middle(sides: tuple[int, int], size: int) -> tuple[float, float, float, float]:
-    """The part of a picture that is left by torchvision's Resize and then its CenterCrop."""
-    spans = []
-    for side in sides:
-        scaled = int(size * side / min(sides))
-        start = round((scaled - size) / 2)
-        spans.append((start * side / scaled, (start + size) * side / scaled))
-    return spans[0][0], spans[1][0], spans[0][1], spans[1][1]
+def _middle(image: Image.Image, longest: int) -> Image.Image:
+    if max(image.size) <= longest:
+        return image
+    width, height = (min(side, longest) for side in image.size)
+    left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+    return image.crop((left, top, left + width, top + height))
 
 
 def pixel_values(batch: Sequence[Array], settings: Preprocessing) -> Array:

@@ -8,6 +8,8 @@ import sys
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from safetensors.torch import save_file
 
@@ -50,6 +52,13 @@ def test_scores_follow_the_recipe_alone_and_in_a_set(scorer, tiny_clip, pictures
     assert (found.score, found.ref_score) == pytest.approx(expected.mean(axis=0), abs=1e-3)
     assert found.long_texts == 17 and found.left_out == 0
     assert scorer.score(*pairs[1]).score == pytest.approx(found.results[1].score, abs=1e-5)
+
+
+@given(st.integers(1, 90), st.integers(1, 60))
+def test_the_pixels_are_those_of_torchvision(scorer, tiny_clip, width, height):
+    noise = np.random.default_rng(0).integers(0, 256, (height, width + 2, 3), np.uint8)
+    image, (resize, crop, *_) = Image.fromarray(noise[:, : 64 * height]), tiny_clip[1].transforms
+    assert (scorer._towers.images.prepare(image).values == np.asarray(crop(resize(image)))).all()
 
 
 def test_long_texts_can_be_left_out(scorer, sample):
