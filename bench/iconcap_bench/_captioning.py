@@ -19,7 +19,7 @@ from iconcap_edge._weights import Array
 from iconcap_edge.backends._contract import Backend
 
 _TURN = 16  # images in a row
-_BATCHED_IMAGES = 64
+_BATCHED_IMAGES = 256  # with fewer, one slow spell of the machine decides the rate
 _WARM_UP = 2
 _CALIBRATION_IMAGES = 32
 

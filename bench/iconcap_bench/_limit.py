@@ -21,7 +21,7 @@ from iconcap_edge.backends._contract import Backend, GraphSpec
 from iconcap_edge.backends._onnxruntime import CpuBackend, onnxruntime
 
 _PRODUCTS = {"MatMul", "FusedMatMul", "Gemm", "FusedGemm", "MatMulIntegerToFloat"}
-_TRIES = 30
+_SECONDS = 3  # of tries at each rate, which outlasts most slow spells
 
 
 @functools.cache
@@ -95,6 +95,8 @@ def _rate(kind: str, rows: int, inputs: int, outputs: int, threads: int) -> floa
     with tempfile.TemporaryDirectory() as folder:
         name = save_parts({"only": network}, Path(folder), "product", "fp32").parts["only"]
         graph = CpuBackend(threads).load(GraphSpec(Path(folder, name)))
-        seconds = min(timed(graph.run, {"x": x})[0] for _ in range(_TRIES))
+        tries: list[float] = []
+        while sum(tries) < _SECONDS:
+            tries.append(timed(graph.run, {"x": x})[0])
         graph.close()
-    return rows * inputs * outputs / seconds
+    return rows * inputs * outputs / min(tries)
