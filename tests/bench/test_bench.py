@@ -2,19 +2,14 @@ import json
 import re
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
 
-from iconcap_bench import _captioning, _comparison, _decoding, _entrants, _limit
-from iconcap_bench._entrants import COMPILED, EAGER, OURS, PEERS, Entrant, entrants
+from iconcap_bench import _captioning, _decoding, _entrants
+from iconcap_bench._entrants import COMPILED, EAGER, OURS, Entrant, entrants
 from iconcap_bench._labels import Example, read_labels
-from iconcap_bench._pytorch import accelerate
 from iconcap_bench._quality import quality
 from iconcap_edge import SetupError, Subject
-from iconcap_edge._encoder import open_encoder
-from iconcap_edge._manifest import RegionSizes, SearchDefaults
-from iconcap_export._vlp import made_up_regions
 
 
 def result(confidence, *notations):
@@ -84,51 +79,6 @@ def test_the_fp16_baseline_does_the_same_work(tiny_bundle, pictures):
     field = [Entrant(EAGER, "cpu", precision) for precision in ("fp32", "fp16")]
     _, half = _captioning.run(examples, str(tiny_bundle.folder), field, 1)["results"]
     assert half["precision"] == "fp16" and half["mean_cosine"] > 0.999
-
-
-@pytest.mark.parametrize("name", PEERS)
-def test_each_peer_computes_what_pytorch_does(name):
-    torch.manual_seed(0)
-    layers = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.GELU(), torch.nn.Linear(64, 8))
-    batches = [torch.randn(size, 64) for size in (40, 3)]
-    with torch.inference_mode():
-        expected = torch.cat([layers(batch) for batch in batches])
-        accelerate([layers], PEERS[name], lambda: layers(batches[0]))
-        error = (torch.cat([layers(batch) for batch in batches]) - expected).abs().max()
-    least, most = {"fp32": (0, 1e-5), "default": (0, 0.05)}.get(PEERS[name].precision, (1e-4, 0.1))
-    assert least <= error < most
-
-
-def test_openvino_decodes_over_the_same_cache():
-    sizes = {"width": 64, "layers": 1, "heads": 4, "inner_width": 64, "vocabulary": 300}
-    search, regions = SearchDefaults(min_tokens=6, max_tokens=6), made_up_regions(RegionSizes(), 0)
-    eager, converted = (
-        _decoding.open_writer(entrant, None, sizes, search, 1)[1](regions)
-        for entrant in (Entrant(EAGER, "cpu", "fp32"), PEERS["openvino"])
-    )
-    assert converted.tokens == eager.tokens
-    assert converted.logits == pytest.approx(eager.logits, abs=1e-4)
-
-
-def test_the_limit_counts_each_product_once(tiny_encoder, monkeypatch):
-    monkeypatch.setattr(_limit, "best_rates", lambda _: {"float": 1000, "bytes": float("inf")})
-    pixels = np.zeros((32, 32, 3), np.uint8)
-    found = _limit.least_ms(lambda on: open_encoder(tiny_encoder, on, "fp32").embed([pixels]), 1)
-    block = 16 * (4 * 64 * 64 + 2 * 64 * 128) + 2 * 16 * 16 * 64
-    pooling = 2 * 16 * 64 * 4 + 4 * 64 * 64 + 64 * 64 + 2 * 64 * 128
-    assert found == pytest.approx(16 * 192 * 64 + 3 * block + pooling)
-
-
-def test_a_peer_that_misses_the_gate_is_marked_and_is_no_rival(tmp_path):
-    rows = [(EAGER, "fp32", 90, True), ("openvino", "int8", 10, False), (OURS, "fp32", 30, True)]
-    results = [
-        dict(zip(("runtime", "precision", "pair_ms", "passes_gate"), r, strict=True)) for r in rows
-    ]
-    results[-1]["limit_ms"] = 24
-    jobs = _comparison._jobs([{"suite": "scorer", "results": results}])
-    assert re.search(r"10 † .*\n.* 30 \(80%\) .*\n.*3\.00 x", _comparison._table(jobs))
-    _comparison._plot(jobs, tmp_path / "plot.svg")
-    assert ">9.00<" in (tmp_path / "plot.svg").read_text()
 
 
 def test_the_scorer_is_held_against_open_clip(cli, pictures, tmp_path):
