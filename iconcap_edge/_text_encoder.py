@@ -22,7 +22,8 @@ from iconcap_edge.backends._contract import Backend, Span
 
 PART = "text"
 KNOWN_TEXTS = ("a dog", "The Annunciation: Mary, usually reading, is visited by the angel (é, 12)")
-_BATCH_TOKENS, _MOST_TEXTS = 1024, 64
+_BATCH_TOKENS = {"cpu": 384, "gpu": 1024}  # on a CPU, more only adds padding
+_MOST_TEXTS = 64
 
 
 class Tokens(NamedTuple):
@@ -76,7 +77,8 @@ class TextEncoder(Stage):
         vectors: dict[int, Array] = {}
         while len(vectors) < len(texts):
             length = window or len(texts[order[len(vectors)]])
-            batch = order[len(vectors) : len(vectors) + min(_MOST_TEXTS, _BATCH_TOKENS // length)]
+            count = min(_MOST_TEXTS, max(1, _BATCH_TOKENS[self._backend.device] // length))
+            batch = order[len(vectors) : len(vectors) + count]
             vectors.update(zip(batch, self._run([texts[n] for n in batch], length), strict=True))
         return unit(np.stack([vectors[n] for n in range(len(texts))]))
 

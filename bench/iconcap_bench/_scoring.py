@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from iconcap_bench._contender import baselines, started, take_turns, timed
-from iconcap_bench._entrants import EAGER, OURS, Entrant
+from iconcap_bench._entrants import OURS, Entrant
 from iconcap_bench._limit import limits_ms
 from iconcap_edge import InputError, Scorer
 from iconcap_edge._bundle import Bundle
@@ -104,8 +104,7 @@ class _Worker:
             self._score, samples = self._with_open_clip, warm_up[0][:_CALIBRATION_PAIRS]
             towers = [model.visual, model.transformer]
             accelerate(towers, entrant, lambda: [self._score([pair]) for pair in samples])
-        compiles = entrant.runtime not in (OURS, EAGER)  # for each size of batch
-        for pairs in warm_up if compiles else [warm_up[0][:2]]:
+        for pairs in warm_up:  # each size of batch is compiled, or given its memory, once
             self._score(pairs)
 
     def precision(self) -> str:
