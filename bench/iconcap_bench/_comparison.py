@@ -28,6 +28,13 @@ _JOBS = {
     "detector": [("Detector", "regions.latency_ms.p50", "regions.limit_ms")],
     "scorer": [("CLIP, a pair", "pair_ms", "limit_ms")],
 }
+# Per suite: the figure that its gate holds.
+_QUALITY = {
+    "captioner": "mean_cosine",
+    "decoder": "greedy.same_tokens",
+    "detector": "agreement.overlap",
+    "scorer": "largest_difference",
+}
 _COLOURS = {True: "#0b6bb5", False: "#9aa3ab"}  # ours, and the others
 _MISSED: dict[str, Any] = {"hatch": "////", "fill": False}
 
@@ -35,6 +42,7 @@ _MISSED: dict[str, Any] = {"hatch": "////", "fill": False}
 class _Entry(NamedTuple):
     ms: float
     limit_ms: float | None
+    quality: float
     passes_gate: bool
 
 
@@ -44,8 +52,9 @@ _Jobs = dict[str, dict[str, _Entry]]  # by title, and then by contender, the bas
 def _jobs(reports: list[dict[str, Any]]) -> _Jobs:
     return {
         title: {
-            f"{r['runtime']} {r['precision']}": _Entry(
-                figure_at(r, time), figure_at(r, limit), r["passes_gate"]
+            f"{r['runtime']} {r['precision']}": _Entry._make(
+                figure_at(r, place)
+                for place in (time, limit, _QUALITY[report["suite"]], "passes_gate")
             )
             for r in report["results"]
         }
@@ -59,7 +68,7 @@ def _table(jobs: _Jobs) -> str:
         if entry is None:
             return "-"
         limit = f" ({entry.limit_ms / entry.ms:.0%})" if entry.limit_ms else ""
-        return f"{entry.ms:,.0f}{limit}{'' if entry.passes_gate else ' †'}"
+        return f"{entry.ms:,.0f}{limit}<br>*{entry.quality:.4f}*{'' if entry.passes_gate else ' †'}"
 
     def lead(entries: dict[str, _Entry]) -> str:
         ours, theirs = (
@@ -71,7 +80,7 @@ def _table(jobs: _Jobs) -> str:
     names = sorted(dict.fromkeys(name for job in jobs.values() for name in job), key=_is_ours)
     rows = [[name, *(cell(job.get(name)) for job in jobs.values())] for name in names]
     rows.append(["Lead over the best peer, within the gate", *map(lead, jobs.values())])
-    return markdown_table(["Milliseconds", *jobs], rows)
+    return markdown_table(["Milliseconds<br>*Quality*", *jobs], rows)
 
 
 def _plot(jobs: _Jobs, path: Path) -> None:

@@ -41,12 +41,13 @@ def test_the_limit_counts_each_product_once(tiny_encoder, monkeypatch):
 
 
 def test_a_peer_that_misses_the_gate_is_marked_and_is_no_rival(tmp_path):
-    rows = [(EAGER, "fp32", 90, True), ("openvino", "int8", 10, False), (OURS, "fp32", 30, True)]
-    results = [
-        dict(zip(("runtime", "precision", "pair_ms", "passes_gate"), r, strict=True)) for r in rows
-    ]
+    fields = ("runtime", "precision", "pair_ms", "largest_difference", "passes_gate")
+    rows = [(EAGER, "fp32", 90, 0, True), ("openvino", "int8", 10, 0.3, False)]
+    results = [dict(zip(fields, r, strict=True)) for r in (*rows, (OURS, "fp32", 30, 0, True))]
     results[-1]["limit_ms"] = 24
     jobs = _comparison._jobs([{"suite": "scorer", "results": results}])
-    assert re.search(r"10 † .*\n.* 30 \(80%\) .*\n.*3\.00 x", _comparison._table(jobs))
+    assert re.search(
+        r"10<br>\*0.3000\* † .*\n.* 30 \(80%\)<.*\n.*3\.00 x", _comparison._table(jobs)
+    )
     _comparison._plot(jobs, tmp_path / "plot.svg")
     assert ">9.00<" in (tmp_path / "plot.svg").read_text()
