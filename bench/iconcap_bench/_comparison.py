@@ -52,9 +52,11 @@ _Jobs = dict[str, dict[str, _Entry]]  # by title, and then by contender, the bas
 def _jobs(reports: list[dict[str, Any]]) -> _Jobs:
     return {
         title: {
-            f"{r['runtime']} {r['precision']}": _Entry._make(
-                figure_at(r, place)
-                for place in (time, limit, _QUALITY[report["suite"]], "passes_gate")
+            f"{r['runtime']} {r['precision']}": _Entry(
+                ms=figure_at(r, time),
+                limit_ms=figure_at(r, limit),
+                quality=figure_at(r, _QUALITY[report["suite"]]),
+                passes_gate=r["passes_gate"],
             )
             for r in report["results"]
         }
