@@ -106,13 +106,14 @@ def _headline(text: str) -> str:
 
 def _part_with_name(parts: list[str], name: str) -> str | None:
     """From "the father of Mary" and "Joachim", the part that holds the saint's name."""
+    best = max(parts, key=lambda part: _likeness(part, name))
+    return best if _likeness(best, name) >= 0.7 else None
 
-    def likeness(part: str) -> float:
-        words = re.findall(r"\w+", part.upper())
-        return max((SequenceMatcher(None, word, name).ratio() for word in words), default=0.0)
 
-    best = max(parts, key=likeness)
-    return best if likeness(best) >= 0.7 else None
+@functools.lru_cache(1024)  # a saint's description comes back in each scene of the saint's life
+def _likeness(part: str, name: str) -> float:
+    words = re.findall(r"\w+", part.upper())
+    return max((SequenceMatcher(None, word, name).ratio() for word in words), default=0.0)
 
 
 def _without_brackets(text: str) -> str:
