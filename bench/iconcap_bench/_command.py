@@ -114,6 +114,16 @@ def bench(
             help=f"Another runtime to measure on the CPU: all, or one of {', '.join(PEERS)}.",
         ),
     ] = None,
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True,
+            dir_okay=False,
+            metavar="FILE",
+            help="For --suite decoder: the checkpoint that --model was exported from. Every "
+            "contender's quality is then judged with it, on the regions given.",
+        ),
+    ] = None,
     features: Annotated[
         Path | None,
         typer.Option(
@@ -177,6 +187,8 @@ def bench(
         raise SetupError("bad_setting", "--suite regions and --features go together")
     if (suite is _Suite.scorer) != bool(captions):
         raise SetupError("bad_setting", "--suite scorer and --captions go together")
+    if checkpoint and not (suite is _Suite.decoder and inputs):
+        raise SetupError("bad_setting", "--checkpoint needs --suite decoder and region files")
     if gallery and suite is not _Suite.views:
         raise SetupError("bad_setting", "--gallery is for --suite views")
     if peer and suite not in (_Suite.captioner, _Suite.decoder, _Suite.detector, _Suite.scorer):
@@ -204,6 +216,7 @@ def bench(
     with needs_extra("bench", "torch", "transformers", "onnx"):
         from iconcap_bench import (
             _captioning,
+            _decoder_gate,
             _decoding,
             _detecting,
             _limit,
@@ -225,10 +238,16 @@ def bench(
         needs_extra("peers", *optional),
         new_text_file(output) if output else nullcontext() as file,
     ):
-        if suite is _Suite.decoder:
+        if checkpoint and inputs:
+            bundle, files = open_model(model), image_files(inputs, is_region_file)
+            judged = _decoder_gate.judge(field, threads, bundle, checkpoint, files)
+            report |= _decoding.run(field, threads, limit or _DECODER_ROUNDS, like=bundle)
+            for row, verdict in zip(report["results"], judged, strict=True):
+                row |= verdict
+        elif suite is _Suite.decoder:
             if inputs:
                 files = image_files(inputs, is_region_file)
-                report["agreement"] = _decoding.next_token_agreement(open_model(model), files)
+                report["agreement"] = _decoder_gate.next_token_agreement(open_model(model), files)
             report |= _decoding.run(field, threads, limit or _DECODER_ROUNDS)
         elif suite is _Suite.captioner:
             report |= _captioning.run(_examples(inputs)[:limit], model, field, threads)

@@ -35,6 +35,7 @@ _QUALITY = {
     "detector": "agreement.overlap",
     "scorer": "largest_difference",
 }
+_TRAINED = "trained.next_token"  # in its place, if the decoder was judged on a checkpoint
 _COLOURS = {True: "#0b6bb5", False: "#9aa3ab"}  # ours, and the others
 _MISSED: dict[str, Any] = {"hatch": "////", "fill": False}
 
@@ -55,7 +56,7 @@ def _jobs(reports: list[dict[str, Any]]) -> _Jobs:
             f"{r['runtime']} {r['precision']}": _Entry(
                 ms=figure_at(r, time),
                 limit_ms=figure_at(r, limit),
-                quality=figure_at(r, _QUALITY[report["suite"]]),
+                quality=figure_at(r, _TRAINED if "trained" in r else _QUALITY[report["suite"]]),
                 passes_gate=r["passes_gate"],
             )
             for r in report["results"]

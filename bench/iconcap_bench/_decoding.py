@@ -9,10 +9,10 @@ from typing import Any
 from iconcap_bench._contender import baselines, latency, started, take_turns, timed
 from iconcap_bench._entrants import OURS, Entrant
 from iconcap_bench._limit import limits_ms
-from iconcap_calibration._decoder import MIN_AGREEMENT, DecoderCalibration
+from iconcap_calibration._decoder import MIN_AGREEMENT
 from iconcap_edge.backends import Backend, open_backend
 from iconcap_edge.base import SetupError
-from iconcap_edge.bundle import Bundle, DecoderHead, RegionSizes, SearchDefaults
+from iconcap_edge.bundle import Bundle, RegionSizes, SearchDefaults
 from iconcap_edge.regions import Regions
 from iconcap_edge.vlp import Beam, open_decoder
 
@@ -21,16 +21,23 @@ _BEAMS = {"greedy": 1, "beams": 5}
 
 
 def run(
-    field: list[Entrant], threads: int, rounds: int, sizes: dict[str, Any] | None = None
+    field: list[Entrant],
+    threads: int,
+    rounds: int,
+    sizes: dict[str, Any] | None = None,
+    like: Bundle | None = None,
 ) -> dict[str, Any]:
-    """Run the suite. `sizes` overrides fields of `VlpConfig`, whose defaults are the paper's."""
+    """Run the suite. `sizes` overrides fields of `VlpConfig`, whose defaults are the paper's.
+
+    With `like`, our decoder is timed in the precisions and recipes that this bundle has.
+    """
     from iconcap_bench._seeded import lower_precisions, seeded_decoder
     from iconcap_export._vlp import made_up_regions
     from iconcap_train._vlp import VlpConfig
 
     config = VlpConfig(**sizes or {})
     with tempfile.TemporaryDirectory() as folder:
-        seeded_decoder(config, lower_precisions(field), Path(folder))
+        seeded_decoder(config, lower_precisions(field), Path(folder), like)
         images = [made_up_regions(RegionSizes(), 10 + seed) for seed in range(rounds)]
         rows: list[dict[str, Any]] = [{} for _ in field]
         for name, beams in _BEAMS.items():
@@ -53,19 +60,6 @@ def _write_one(
     bundle: Bundle, search: SearchDefaults, regions: Regions, entrant: Entrant, backend: Backend
 ) -> None:
     open_decoder(bundle, backend, entrant.precision, search).write([regions.decoder_inputs()])
-
-
-def next_token_agreement(bundle: Bundle, files: list[str]) -> dict[str, dict[str, float]]:
-    """How often each lower precision of a trained decoder chooses FP32's next token."""
-    head = bundle.manifest.find(DecoderHead)
-    if not head:
-        raise SetupError(
-            "bad_setting", "to measure quality on regions, give a VLP bundle as --model"
-        )
-    calibration = DecoderCalibration(bundle, head)
-    inputs = [calibration.read(file) for file in files]
-    found = {g.precision: calibration.agreement(bundle, g, inputs) for g in head.graphs[1:]}
-    return {k: {"next_token": float(v.mean()), "places": len(v)} for k, v in found.items()}
 
 
 def open_writer(

@@ -16,7 +16,7 @@ from iconcap_edge.captioning import Pipeline, PipelineOptions, open_pipeline
 from iconcap_edge.images import Prepared, Source
 from iconcap_edge.regions import Regions
 from iconcap_edge.store import open_model
-from iconcap_edge.vlp import Beam, search
+from iconcap_edge.vlp import Beam, Candidates, Trie, follow, search
 from iconcap_train._siglip import VisionTower
 from iconcap_train._vlp import Cache, Vlp
 from iconcap_train._vlp_steps import TorchSteps
@@ -121,8 +121,14 @@ class PyTorchDecoder:
             setattr(model, name, function)
 
     def write(self, regions: Regions, settings: SearchDefaults) -> Beam:
+        steps = self._steps(regions, settings.beams)
+        return search(steps, 1, self._model.config.vocabulary, settings)[0]
+
+    def follow(self, regions: Regions, tokens: Sequence[int], trie: Trie | None) -> Candidates:
+        return follow(self._steps(regions, 1), tokens, self._model.config.vocabulary, trie)
+
+    def _steps(self, regions: Regions, beams: int) -> TorchSteps:
         image = tuple(
             torch.from_numpy(part)[None].to(self._device, self._dtype) for part in regions
         )
-        steps = TorchSteps(self._model, image, settings.beams)
-        return search(steps, 1, self._model.config.vocabulary, settings)[0]
+        return TorchSteps(self._model, image, beams)

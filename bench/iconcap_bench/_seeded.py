@@ -7,8 +7,16 @@ from typing import Any
 import torch
 
 from iconcap_bench._entrants import OURS, Entrant
-from iconcap_calibration._decoder import DecoderCalibration
-from iconcap_edge.bundle import PRECISIONS, Bundle, Manifest, Precision, RegionSizes, seal
+from iconcap_calibration._decoder import DecoderCalibration, is_finer
+from iconcap_edge.bundle import (
+    PRECISIONS,
+    Bundle,
+    DecoderHead,
+    Manifest,
+    Precision,
+    RegionSizes,
+    seal,
+)
 from iconcap_export._command import OPENAI_CLIP
 from iconcap_export._vlp import made_up_regions, write_decoder
 from iconcap_export._vlp_texts import VOCABULARY, WORD_PIECES
@@ -52,10 +60,13 @@ def seeded_clip() -> tuple[Any, Any, Any]:
     return model.eval(), transform, open_clip.get_tokenizer(OPENAI_CLIP)
 
 
-def seeded_decoder(config: VlpConfig, precisions: list[Precision], folder: Path) -> Bundle:
+def seeded_decoder(
+    config: VlpConfig, precisions: list[Precision], folder: Path, like: Bundle | None = None
+) -> Bundle:
     """Write a decoder bundle that has graphs but empty vocabulary files.
 
-    The quality gate is skipped, because random weights make every token nearly a tie.
+    The quality gate is skipped, because random weights make every token nearly a tie. With `like`,
+    it gets only the precisions that this bundle has, each by the same recipe.
     """
     for unread in (WORD_PIECES, VOCABULARY):
         (folder / unread).touch()
@@ -63,6 +74,9 @@ def seeded_decoder(config: VlpConfig, precisions: list[Precision], folder: Path)
     bundle = seal(folder, Manifest(name="decoder", head=head))
     calibration = DecoderCalibration(bundle, head)
     samples = [made_up_regions(RegionSizes(), seed).decoder_inputs() for seed in (1, 2)]
+    passed = {g.precision: is_finer(like, g) for g in like.part(DecoderHead).graphs} if like else {}
     for precision in precisions:
-        head.graphs.append(calibration.make(precision, samples, folder))
+        if not like or precision in passed:
+            finer = calibration.make_finer(precision, folder) if passed.get(precision) else None
+            head.graphs.append(finer or calibration.make(precision, samples, folder))
     return seal(folder, bundle.manifest)

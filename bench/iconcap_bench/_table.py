@@ -126,6 +126,8 @@ _ROWS = {
         ("5 beams, speed-up", "beams.speed_up", ".2f"),
         ("5 beams, this CPU's limit (ms)", "beams.limit_ms", ".1f"),
         ("5 beams, captions equal to PyTorch's", "beams.same_captions", ".2f"),
+        ("Checkpoint, next tokens equal to PyTorch's", "trained.next_token", ".4f"),
+        ("Checkpoint, places compared", "trained.places", "d"),
         *_MEMORY,
     ),
 }

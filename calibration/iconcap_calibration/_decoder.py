@@ -6,9 +6,10 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from iconcap_calibration._fp16 import to_fp16
-from iconcap_calibration._int8_blocks import BlockLayers
+from iconcap_calibration._int8_blocks import BLOCK_PRODUCT, BlockLayers
 from iconcap_calibration._int8_per_token import PerTokenLayers
 from iconcap_calibration._job import require
 from iconcap_calibration._layers import linear_layers, replace_layers
@@ -27,6 +28,12 @@ from iconcap_graphs import load_parts, save_parts
 MIN_AGREEMENT = 0.98
 _MOST_STEPS = 48  # decoding steps for each caption
 _QUANTISED = ("visual.", "blocks.", "head")
+
+
+def is_finer(bundle: Bundle, files: GraphFiles) -> bool:
+    """Whether `make_finer` made these graphs."""
+    step = onnx.load(bundle.file(files.parts["step"]), load_external_data=False)
+    return any(node.op_type == BLOCK_PRODUCT for node in step.graph.node)
 
 
 class DecoderCalibration:

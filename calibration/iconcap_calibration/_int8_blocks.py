@@ -10,6 +10,7 @@ from iconcap_calibration._layers import Linear
 from iconcap_edge.base import Array
 from iconcap_graphs import ORT_DOMAIN, Network
 
+BLOCK_PRODUCT = "MatMulNBits"
 _BLOCK = 32
 _INT8_INPUTS = 4  # as the operator's accuracy_level
 _ZERO = 128  # the operator's default
@@ -33,7 +34,7 @@ class BlockLayers:
         ]
         sizes = {"K": len(matrix), "N": len(levels), "bits": 8, "block_size": _BLOCK}
         options = sizes | {"accuracy_level": _INT8_INPUTS}
-        network.add("MatMulNBits", operands, layer.product, domain=ORT_DOMAIN, **options)
+        network.add(BLOCK_PRODUCT, operands, layer.product, domain=ORT_DOMAIN, **options)
         network.add("Add", [layer.product, layer.bias], name)
 
 

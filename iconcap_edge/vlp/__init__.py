@@ -3,7 +3,7 @@
 docs/vlp.md explains the method.
 """
 
-from iconcap_edge.vlp.beam_search import MAX_BEAMS, Beam, Candidates, Search, search, settle
+from iconcap_edge.vlp.beam_search import MAX_BEAMS, Beam, Candidates, Search, follow, search, settle
 from iconcap_edge.vlp.decoder import KNOWN_STEPS, Decoder, ImageInputs, cache_names, open_decoder
 from iconcap_edge.vlp.known_texts import KnownTexts
 from iconcap_edge.vlp.trie import Trie
@@ -27,6 +27,7 @@ __all__ = [
     "WordPieces",
     "Writer",
     "cache_names",
+    "follow",
     "open_decoder",
     "search",
     "settle",

@@ -110,6 +110,18 @@ def search(
         found = steps.next(parents, words, _allowed(running, settings.beams, vocabulary))
 
 
+def follow(steps: Steps, tokens: Sequence[int], vocabulary: int, trie: Trie | None) -> Candidates:
+    """Force one image through a caption. Each array is (len(tokens) + 1, candidates)."""
+    allowed = np.full((len(tokens) + 1, 1, 1, vocabulary), trie is None)
+    for row, choices in zip(allowed, trie.choices(tokens) if trie else (), strict=False):
+        row[..., choices] = True
+    found = [steps.first(allowed[0])]
+    for token, then_allowed in zip(tokens, allowed[1:], strict=True):
+        word = np.full((1, 1), token, np.int32)
+        found.append(steps.next(np.zeros_like(word), word, then_allowed))
+    return Candidates(*(np.concatenate(parts)[:, 0] for parts in zip(*found, strict=True)))
+
+
 def _allowed(images: list["_ImageSearch"], beams: int, vocabulary: int) -> Array:
     allowed = np.ones((len(images), beams, vocabulary), bool)
     for image, rows in zip(images, allowed, strict=True):

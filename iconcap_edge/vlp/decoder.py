@@ -16,7 +16,7 @@ from iconcap_edge.backends import Backend, Memory, Resident, SizeRange
 from iconcap_edge.base import Array
 from iconcap_edge.bundle import Bundle, DecoderHead, DecoderSizes, GraphFiles, SearchDefaults
 from iconcap_edge.stages import Stage, Tolerances, choose_graphs, open_stage
-from iconcap_edge.vlp.beam_search import Beam, Candidates, search
+from iconcap_edge.vlp.beam_search import Beam, Candidates, follow, search
 from iconcap_edge.vlp.trie import Trie
 from iconcap_edge.vlp.word_pieces import MASK
 
@@ -87,20 +87,9 @@ class Decoder(Stage):
     def follow(
         self, image: ImageInputs, tokens: Sequence[int], trie: Trie | None = None
     ) -> Candidates:
-        """Force the decoder through a given caption, and return its candidates at each position.
-
-        Each array is (len(tokens) + 1, candidates).
-        """
-        allowed = np.full((len(tokens) + 1, 1, 1, self._head.sizes.tokens), trie is None)
-        for row, choices in zip(allowed, trie.choices(tokens) if trie else (), strict=False):
-            row[..., choices] = True
+        """Force the decoder through a given caption, and return its candidates at each position."""
         with self._turn():
-            steps = _Steps(self, [image])
-            found = [steps.first(allowed[0])]
-            for token, then_allowed in zip(tokens, allowed[1:], strict=True):
-                word = np.full((1, 1), token, np.int32)
-                found.append(steps.next(np.zeros_like(word), word, then_allowed))
-        return Candidates(*(np.concatenate(parts)[:, 0] for parts in zip(*found, strict=True)))
+            return follow(_Steps(self, [image]), tokens, self._head.sizes.tokens, trie)
 
     def disagreement(self) -> float:
         """Return the largest error of a step's top logit on the bundle's known caption."""

@@ -58,6 +58,7 @@ def test_each_batch_size_gets_a_row_and_a_point(command, tmp_path):
     ("options", "cause"),
     [
         (["--batch", 0], "Invalid value"),
+        (["--checkpoint", __file__], "--checkpoint needs --suite decoder"),
         (["--batch", 2, "--suite", "decoder"], "--batch and --seconds are for"),
         (["--quick", "--peer", "all"], "has no peers"),
         (["--quick", "--plot", "plot.doc"], "needs a .svg"),
