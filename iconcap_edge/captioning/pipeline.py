@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -80,7 +80,8 @@ class Pipeline(Generic[T]):
         """Read and resize one input. This runs no graph, so threads do it side by side."""
         source = Source.of(item)
         if not crop or is_region_file(Path(source.name)):
-            return replace(self.model.prepare(source), record=source.record)
+            prepared = self.model.prepare(source)
+            return replace(prepared, record=source.record) if source.record else prepared
         picture = read_picture(source, PHOTOGRAPH_SIDE)
         prepared = self.prepare_view(picture.image, self.look(picture.image, may_be_scan=True))
         return replace(prepared, source=picture.source, sha256=picture.sha256, record=source.record)
@@ -115,10 +116,9 @@ class Pipeline(Generic[T]):
         """
         record, view = found.record or Record(), self.view_of(found)
         description = found.values(wording._replace(title=record.title), view)
-        subjects = [
-            replace(s, point=view.in_image(s.point)) if s.point and not in_cut_out else s
-            for s in description.subjects
-        ]
+        subjects = description.subjects
+        if view.corners is not None and not in_cut_out:
+            subjects = [replace(s, point=s.point and view.in_image(s.point)) for s in subjects]
         return Caption(
             source=found.source,
             sha256=found.sha256,
@@ -162,7 +162,7 @@ class Pipeline(Generic[T]):
             "top": wording.top,
             "min_confidence": policy.min_confidence,
             "policy": policy.digest,
-            **asdict(self.options.search),
+            **vars(self.options.search),
         }
         given = [f"{name}={value}" for name, value in settings.items() if value is not None]
         return {

@@ -6,13 +6,13 @@ docs/subjects.md explains the method.
 from iconcap_edge.subjects.confidence import fit_confidence
 from iconcap_edge.subjects.examples import Examples, Work
 from iconcap_edge.subjects.facets import (
+    BEST_WINDOWS,
     UNKNOWN_MOTIF_LOGIT,
     FacetDetector,
     FacetTable,
     FacetWeights,
     Kind,
     Motif,
-    best_windows,
     window_features,
 )
 from iconcap_edge.subjects.finding import Finding
@@ -36,6 +36,7 @@ from iconcap_edge.subjects.titles import weigh_title
 from iconcap_edge.subjects.votes import Votes, kernel
 
 __all__ = [
+    "BEST_WINDOWS",
     "INDEX_FILE",
     "STORY_CANDIDATES",
     "UNKNOWN_MOTIF_LOGIT",
@@ -53,7 +54,6 @@ __all__ = [
     "SubjectVectors",
     "Votes",
     "Work",
-    "best_windows",
     "candidates",
     "fit_confidence",
     "kernel",

@@ -16,8 +16,8 @@ from iconcap_edge.bundle import Bundle, FacetFiles
 from iconcap_edge.subjects.finding import FacetScores
 
 UNKNOWN_MOTIF_LOGIT = -2.0  # where a taught motif starts that has no detector
+BEST_WINDOWS = 4
 _LARGE = ("queries", "motif_weights")
-_BEST_WINDOWS = 4
 _POINT_SHARPNESS = 100.0  # per unit of cosine
 
 
@@ -71,30 +71,20 @@ class FacetTable(BaseModel):
         return branches
 
 
-def best_windows(scores: Array) -> Array:
-    """From (..., windows, motifs) scores to the places of each motif's best few, the best last."""
-    *outer, windows, motifs = scores.shape
-    left = scores.swapaxes(-1, -2).copy().reshape(-1, windows)
-    places, every = (
-        np.empty((min(_BEST_WINDOWS, windows), len(left)), np.intp),
-        np.arange(len(left)),
-    )
-    for best in places[::-1]:  # a few passes are much faster than sorting
-        left[every, left.argmax(axis=1, out=best)] = -np.inf
-    return np.moveaxis(places.reshape(-1, *outer, motifs), 0, -2)
-
-
 def window_features(scores: Array) -> Array:
     """From (..., windows, 2 x motifs) scores to (..., motifs, 3).
 
     A motif's text picks its best windows. The features are the text's score in the very best one,
-    its mean score in all of them, and the learned query's mean score in them.
+    its mean score in all of them, and the learned query's mean score in them and any that tie.
     """
     motifs = scores.shape[-1] // 2
-    places = best_windows(scores[..., :motifs])
-    best = np.take_along_axis(scores, np.concatenate([places, places], axis=-1), axis=-2)
-    means = best.sum(axis=-2) / best.shape[-2]
-    return np.stack([best[..., -1, :motifs], means[..., :motifs], means[..., motifs:]], axis=-1)
+    text, learned = scores[..., :motifs], scores[..., motifs:]
+    rising = text.swapaxes(-1, -2).copy()
+    rising.sort()  # NumPy sorts values several times as fast as it finds their places
+    best = rising[..., -BEST_WINDOWS:].swapaxes(-1, -2).copy()
+    is_best = (text >= best[..., :1, :]).astype(scores.dtype)
+    learned = np.einsum("...wm,...wm->...m", learned, is_best) / is_best.sum(axis=-2)
+    return np.stack([best[..., -1, :], best.sum(axis=-2) / best.shape[-2], learned], axis=-1)
 
 
 @dataclass(frozen=True)

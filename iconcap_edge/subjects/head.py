@@ -75,8 +75,9 @@ class IndexHead:
         if self.examples and number is not None:
             matches.insert(0, Match(number, SQUARE if view.corners is None else view.corners))
             work = self.examples.works[number]
+        described = self._describe(finding, wording, work)
         works = self.name_works(matches, wording.language)
-        return replace(self._describe(finding, wording, work), works=works)
+        return replace(described, works=works) if works else described
 
     def name_works(self, matches: Sequence[Match], language: str) -> tuple[WorkInView, ...]:
         """Of several photographs of one work, the first stands for all."""

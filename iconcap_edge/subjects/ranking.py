@@ -47,6 +47,8 @@ class SubjectIndex:
         self.rows = {notation: row for row, notation in enumerate(self.row_notations)}
         self._names: dict[tuple[str, str], Names] = {}
         self._branches: dict[str, Array] = {}
+        self._broadest: dict[str, str] = {}
+        self._paths = self._paths_from_the_top()
         self._listable = np.flatnonzero([*map(self._is_listable, self.row_notations)])
         if not len(self._listable):
             message = f"the policy allows none of the subjects that {bundle.manifest.name} knows"
@@ -67,6 +69,7 @@ class SubjectIndex:
         wider.rows = self.rows | rows
         lines = [[wider.places[step] for step in wider.vocabulary.lineage(n)] for n in notations]
         wider.lineages = with_lineages(self.lineages, lines)
+        wider._paths = wider._paths_from_the_top()
         wider._likeness = np.pad(self._likeness, (0, len(entries)), constant_values=1)
         listable = [row for notation, row in rows.items() if self._is_listable(notation)]
         wider._listable = np.append(self._listable, np.array(listable, int))
@@ -110,6 +113,18 @@ class SubjectIndex:
             self._names[notation, language] = names
         return names
 
+    def broadest_namesake(self, notation: str) -> str:
+        """Its broadest allowed ancestor of the same name. A taught notation stands for itself."""
+        if not (found := self._broadest.get(notation)):
+            vocabulary, found = self.vocabulary, notation
+            name = vocabulary.wall_text(notation, "en")
+            ancestors = vocabulary.lineage(notation)[1:-2]  # the top two levels are too broad
+            for step in () if notation in self.taught else ancestors:
+                if vocabulary.wall_text(step, "en") == name and self.policy.allows(step):
+                    found = step
+            self._broadest[notation] = found
+        return found
+
     def subject(self, notation: str, confidence: float, accepted: bool, language: str) -> Subject:
         text, uri, facet = self.names(notation, language)
         return Subject(
@@ -131,28 +146,31 @@ class SubjectIndex:
         rows = self._listable[largest(listed, _CANDIDATES)]
         likeness = self._pairwise_likeness(rows)
         own, unspent = probabilities[rows], probabilities[rows]
-        waiting = np.ones(len(rows), bool)
+        taken = np.zeros(len(rows))
         least = 1.0
         for _ in rows:
-            cubes = np.where(waiting, np.einsum("ij,j->i", likeness, unspent) ** 2 * own, -1)
-            best = int(cubes.argmax())
-            least = float(cubes[best]) ** (1 / 3)
-            yield rows[best], least
-            waiting[best], unspent = False, unspent * (1 - likeness[best])
+            cubes = np.einsum("ij,j->i", likeness, unspent) ** 2 * own - taken
+            best = cubes.argmax()
+            least = cubes.item(best) ** (1 / 3)
+            yield rows.item(best), least
+            taken[best] = np.inf
+            unspent *= 1 - likeness[best]
         rest = self._listable[np.argsort(-listed)]
         for row in rest[~np.isin(rest, rows)]:
             yield row, min(least, float(probabilities[row]))
 
+    def _paths_from_the_top(self) -> Array:
+        """(rows, depth): the lineages reversed. No two rows have the same negative padding."""
+        lineages, every = self.lineages, np.arange(len(self.lineages))[:, None]
+        steps = (lineages >= 0).sum(axis=1, keepdims=True) - 1 - np.arange(lineages.shape[1])
+        return np.where(steps >= 0, lineages[every, steps], -1 - every).astype(np.int32)
+
     def _pairwise_likeness(self, rows: Array) -> Array:
         """(rows, rows): the likeness at each pair's nearest common ancestor."""
-        lineages = self.lineages[rows]
-        depths, every = (lineages >= 0).sum(axis=1), np.arange(len(rows))
-        # (depth, rows), from the division down. No two rows have the same padding.
-        steps = depths - 1 - np.arange(depths.max())[:, None]
-        paths = np.where(steps >= 0, lineages[every, steps], -1 - every).astype(np.int32)
-        shared = (paths[:, :, None] == paths[:, None]).sum(axis=0, dtype=np.uint8)
-        by_depth = np.zeros((len(paths) + 1, len(rows)))  # no shared ancestor means no likeness
-        by_depth[1:] = self._likeness[paths.clip(min=0)]
-        likeness: Array = by_depth.ravel().take(shared * np.intp(len(rows)) + every)
-        np.fill_diagonal(likeness, 1)
+        paths, count = self._paths[rows].T.copy(), len(rows)
+        shared = (paths[:, :, None] == paths[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
+        by_depth = np.zeros((len(paths) + 1, count))  # no shared ancestor means no likeness
+        by_depth[1:] = self._likeness.take(paths, mode="clip")
+        likeness: Array = by_depth.take(shared * np.intp(count) + np.arange(count))
+        likeness.flat[:: count + 1] = 1
         return likeness

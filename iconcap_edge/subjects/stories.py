@@ -17,14 +17,9 @@ def candidates(index: SubjectIndex, probabilities: Array) -> Iterator[tuple[str,
     A variant gives way to the broadest ancestor of the same name. The model can tell a Madonna and
     Child, but hardly which of the dozens of poses that Iconclass lists for her.
     """
-    vocabulary, seen = index.vocabulary, set()
+    seen = set()
     for row, evidence in index.ranked(probabilities):
-        notation = index.row_notations[row]
-        if notation not in index.taught:
-            name = vocabulary.wall_text(notation, "en")
-            for step in vocabulary.lineage(notation)[1:-2]:  # the top two levels are too broad
-                if vocabulary.wall_text(step, "en") == name and index.policy.allows(step):
-                    notation = step
+        notation = index.broadest_namesake(index.row_notations[row])
         if notation not in seen:
             seen.add(notation)
             yield notation, evidence

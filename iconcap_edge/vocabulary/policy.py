@@ -1,5 +1,6 @@
 """What may be said, and in which words: the built-in filter, and a curator's file on top of it."""
 
+import functools
 import hashlib
 import logging
 import re
@@ -105,6 +106,7 @@ class Policy:
             raise SetupError("bad_setting", f"{self.path}: {'; '.join(faults)}")
 
 
+@functools.lru_cache(4096)
 def _forms(notation: str) -> tuple[str, str, str]:
     """The notation itself, without its doubled letter, and with (...) for its name."""
     code, bracket, rest = notation.upper().partition("(")

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from iconcap_edge.base import Array, normalize, sigmoid, softmax, track
 from iconcap_edge.bundle import Confidence
-from iconcap_edge.subjects import FacetWeights, best_windows, fit_confidence, window_features
+from iconcap_edge.subjects import BEST_WINDOWS, FacetWeights, fit_confidence, window_features
 from iconcap_train._facet_labels import FacetLabels
 from iconcap_train._index_images import EncodedImages
 
@@ -92,7 +92,7 @@ def _windows(windows: Array, queries: Array) -> _Windows:
     scores = windows @ queries
     components = np.linalg.eigh(np.cov(windows.reshape(-1, windows.shape[-1]).T))[1]
     directions = components[:, -_QUERY_DIRECTIONS:].astype(np.float32)
-    pairs = zip(windows @ directions, best_windows(scores), strict=True)
+    pairs = zip(windows @ directions, scores.argsort(axis=-2)[..., -BEST_WINDOWS:, :], strict=True)
     best = np.stack([own[places].mean(axis=0) for own, places in pairs])
     return _Windows(window_features(np.tile(scores, 2))[..., :2], best, directions)
 
