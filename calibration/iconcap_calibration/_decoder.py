@@ -27,7 +27,7 @@ from iconcap_graphs import load_parts, save_parts
 
 MIN_AGREEMENT = 0.98
 _MOST_STEPS = 48  # decoding steps for each caption
-_QUANTISED = ("visual.", "blocks.", "head")
+_QUANTISED = ("blocks.", "head")  # the visual layers are small, and would cause most of the error
 
 
 def is_finer(bundle: Bundle, files: GraphFiles) -> bool:
