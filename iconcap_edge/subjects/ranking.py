@@ -25,6 +25,12 @@ class Names(NamedTuple):
     facet: Facet
 
 
+def _reversed(lineages: Array) -> Array:
+    """Each lineage from its division down, and then -1."""
+    steps = (lineages >= 0).sum(axis=1, keepdims=True) - 1 - np.arange(lineages.shape[1])
+    return np.where(steps >= 0, np.take_along_axis(lineages, steps, axis=1), -1)
+
+
 class SubjectIndex:
     """Ranks a bundle's notations under a policy. Threads may share it."""
 
@@ -48,7 +54,7 @@ class SubjectIndex:
         self._names: dict[tuple[str, str], Names] = {}
         self._branches: dict[str, Array] = {}
         self._broadest: dict[str, str] = {}
-        self._paths = self._paths_from_the_top()
+        self._paths = _reversed(self.lineages)
         self._listable = np.flatnonzero([*map(self._is_listable, self.row_notations)])
         if not len(self._listable):
             message = f"the policy allows none of the subjects that {bundle.manifest.name} knows"
@@ -69,7 +75,7 @@ class SubjectIndex:
         wider.rows = self.rows | rows
         lines = [[wider.places[step] for step in wider.vocabulary.lineage(n)] for n in notations]
         wider.lineages = with_lineages(self.lineages, lines)
-        wider._paths = wider._paths_from_the_top()
+        wider._paths = with_lineages(self._paths, [line[::-1] for line in lines])
         wider._likeness = np.pad(self._likeness, (0, len(entries)), constant_values=1)
         listable = [row for notation, row in rows.items() if self._is_listable(notation)]
         wider._listable = np.append(self._listable, np.array(listable, int))
@@ -159,15 +165,10 @@ class SubjectIndex:
         for row in rest[~np.isin(rest, rows)]:
             yield row, min(least, float(probabilities[row]))
 
-    def _paths_from_the_top(self) -> Array:
-        """(rows, depth): the lineages reversed. No two rows have the same negative padding."""
-        lineages, every = self.lineages, np.arange(len(self.lineages))[:, None]
-        steps = (lineages >= 0).sum(axis=1, keepdims=True) - 1 - np.arange(lineages.shape[1])
-        return np.where(steps >= 0, lineages[every, steps], -1 - every).astype(np.int32)
-
     def _pairwise_likeness(self, rows: Array) -> Array:
         """(rows, rows): the likeness at each pair's nearest common ancestor."""
         paths, count = self._paths[rows].T.copy(), len(rows)
+        paths = np.where(paths >= 0, paths, -1 - np.arange(count, dtype=np.int32))  # pads differ
         shared = (paths[:, :, None] == paths[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
         by_depth = np.zeros((len(paths) + 1, count))  # no shared ancestor means no likeness
         by_depth[1:] = self._likeness.take(paths, mode="clip")
