@@ -16,7 +16,7 @@ from iconcap_edge.bundle import Bundle, DecoderHead, RegionSizes
 from iconcap_edge.cli import BERT
 from iconcap_edge.images import Source
 from iconcap_edge.regions import Regions, read_regions
-from iconcap_edge.vlp import Candidates, Trie, open_decoder
+from iconcap_edge.vlp import Candidates, load_trie, open_decoder
 
 _Captioned = tuple[Regions, Sequence[int]]
 
@@ -38,7 +38,7 @@ def judge(
     if not isinstance(head.takes, RegionSizes):
         raise SetupError("bad_setting", "--checkpoint is for a decoder that takes regions")
     turns: list[_Captioned] = []
-    trie = _trie(bundle)
+    trie = load_trie(bundle)
     with closing(open_decoder(bundle, CpuBackend(threads), "fp32", head.search)) as exact:
         for name in files:
             with Source.of(name).open() as file:
@@ -67,15 +67,10 @@ def _head(bundle: Bundle) -> DecoderHead:
     return head
 
 
-def _trie(bundle: Bundle) -> Trie | None:
-    texts = _head(bundle).whole_texts
-    return Trie.load(bundle.file(texts)) if texts else None
-
-
 class _Worker:
     def __init__(self, entrant: Entrant, folder: Path, checkpoint: Path, threads: int) -> None:
         bundle = Bundle.open(folder)
-        head, trie = _head(bundle), _trie(bundle)
+        head, trie = _head(bundle), load_trie(bundle)
         self._follow: Callable[[Regions, Sequence[int]], Candidates]
         if entrant.runtime == OURS:
             backend = open_backend(entrant.backend, threads)

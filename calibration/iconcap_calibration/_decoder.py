@@ -22,7 +22,7 @@ from iconcap_edge.images import Prepared
 from iconcap_edge.regions import Detector, open_detector, read_input
 from iconcap_edge.stages import Encoder, choose_graphs, open_encoder
 from iconcap_edge.subjects import SubjectVectors
-from iconcap_edge.vlp import Decoder, ImageInputs, Trie, cache_names
+from iconcap_edge.vlp import Decoder, ImageInputs, cache_names, load_trie
 from iconcap_graphs import load_parts, save_parts
 
 MIN_AGREEMENT = 0.98
@@ -44,7 +44,7 @@ class DecoderCalibration:
         self._fp32 = choose_graphs(source, stage, CpuBackend(None), "fp32")[0]
         steps = min(_MOST_STEPS, stage.search.max_tokens)
         self._search = stage.search.model_copy(update={"max_tokens": steps})
-        self._trie = Trie.load(source.file(stage.whole_texts)) if stage.whole_texts else None
+        self._trie = load_trie(source)
 
     def read(self, file: str) -> ImageInputs:
         if isinstance(self.stage.takes, EmbeddingInput):

@@ -29,7 +29,7 @@ class BlockLayers:
         levels, scales = self._made[name]
         operands = [
             layer.input,
-            network.constant(f"{name}.block_levels", levels, np.uint8),
+            network.constant(f"{name}.levels", levels, np.uint8),
             network.constant(f"{name}.block_steps", scales),
         ]
         sizes = {"K": len(matrix), "N": len(levels), "bits": 8, "block_size": _BLOCK}

@@ -6,7 +6,7 @@ docs/vlp.md explains the method.
 from iconcap_edge.vlp.beam_search import MAX_BEAMS, Beam, Candidates, Search, follow, search, settle
 from iconcap_edge.vlp.decoder import KNOWN_STEPS, Decoder, ImageInputs, cache_names, open_decoder
 from iconcap_edge.vlp.known_texts import KnownTexts
-from iconcap_edge.vlp.trie import Trie
+from iconcap_edge.vlp.trie import Trie, load_trie
 from iconcap_edge.vlp.word_pieces import COMMA, END, MASK, START, WordPieces
 from iconcap_edge.vlp.writer import Writer
 
@@ -28,6 +28,7 @@ __all__ = [
     "Writer",
     "cache_names",
     "follow",
+    "load_trie",
     "open_decoder",
     "search",
     "settle",

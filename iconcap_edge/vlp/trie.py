@@ -10,6 +10,7 @@ import numpy as np
 from safetensors.numpy import load_file, save
 
 from iconcap_edge.base import Array
+from iconcap_edge.bundle import Bundle, DecoderHead
 from iconcap_edge.vlp.word_pieces import COMMA, END
 
 _REMEMBERED = 1 << 16  # how many steps through the trie are cached
@@ -78,3 +79,9 @@ class Trie:
             for find in (bisect.bisect_left, bisect.bisect_right)
         )
         return Node(first, stop, node.depth + 1) if first < stop else None
+
+
+def load_trie(bundle: Bundle) -> Trie | None:
+    """The trie of a decoder that may write only whole texts; None for any other."""
+    texts = bundle.part(DecoderHead).whole_texts
+    return Trie.load(bundle.file(texts)) if texts else None

@@ -8,7 +8,7 @@ from iconcap_edge.bundle import Bundle, DecoderHead
 from iconcap_edge.vlp.beam_search import Beam
 from iconcap_edge.vlp.decoder import Decoder, ImageInputs
 from iconcap_edge.vlp.phrases import PhraseReader
-from iconcap_edge.vlp.trie import Trie
+from iconcap_edge.vlp.trie import load_trie
 from iconcap_edge.vlp.word_pieces import WordPieces
 from iconcap_edge.vocabulary import Policy, Vocabulary
 
@@ -16,7 +16,7 @@ from iconcap_edge.vocabulary import Policy, Vocabulary
 class Writer:
     def __init__(self, bundle: Bundle, head: DecoderHead, policy: Policy, decoder: Decoder) -> None:
         self.decoder = decoder
-        self._trie = Trie.load(bundle.file(head.whole_texts)) if head.whole_texts else None
+        self._trie = load_trie(bundle)
         self.vocabulary = Vocabulary.load(bundle.file(head.vocabulary))
         self._reader = PhraseReader(
             WordPieces.load(bundle.file(head.word_pieces)),
